@@ -1,0 +1,20 @@
+# SPDX-License-Identifier: GPL-2.0
+# One file builds every module, because each crate needs the metadata of the
+# crates below it. Built in, the order here is the order of initialisation.
+
+include $(src)/scripts/Makefile.crates
+
+ifdef KBUILD_EXTMOD
+CONFIG_INFINIBAND_RUST := m
+CONFIG_INFINIBAND_MLX_HCA := m
+CONFIG_INFINIBAND_HERMON := m
+CONFIG_INFINIBAND_ARBEL := m
+CONFIG_INFINIBAND_AMSO1100 := m
+CONFIG_INFINIBAND_FABRIC := m
+endif
+
+obj-$(CONFIG_INFINIBAND_RUST) += rdma_rs.o
+rdma_rs-y := rust/helpers/helpers.o
+$(call crate,rdma_rs,rdma_bindings,rust/bindings/lib.rs,)
+$(call crate,rdma_rs,rdma,rust/rdma/lib.rs,rdma_bindings)
+$(call export-symbols,rdma_rs)

@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe abstractions for RDMA drivers.
+
+use kernel::prelude::*;
+
+struct RdmaModule;
+
+impl kernel::Module for RdmaModule {
+    fn init(_module: &'static ThisModule) -> Result<Self> {
+        Ok(Self)
+    }
+}
+
+module! {
+    type: RdmaModule,
+    name: "rdma_rs",
+    description: "Rust abstractions for RDMA drivers",
+    license: "GPL",
+}
