@@ -2,6 +2,8 @@
 
 //! Safe abstractions for RDMA drivers.
 
+pub mod platform;
+
 use kernel::prelude::*;
 
 struct RdmaModule;

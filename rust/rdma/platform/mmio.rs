@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Part of a PCI memory BAR, mapped uncached.
+
+use core::ptr::NonNull;
+
+use kernel::{bindings, prelude::*, sync::Arc};
+
+use super::{fits, pci::Function};
+
+/// Big-endian registers of a device.
+///
+/// As with `writel`, the device sees earlier stores to coherent memory before a write. An access
+/// that is misaligned or out of range logs a warning; a write is then dropped, and a read gives
+/// all ones, as from a device that is gone.
+///
+/// # Invariants
+///
+/// `start` is 8-byte aligned, and is what `ioremap` returned for `size` bytes of a BAR of
+/// `_function`.
+pub struct Mmio {
+    start: NonNull<u8>,
+    size: usize,
+    _function: Arc<Function>,
+}
+
+// SAFETY: The mapping can be used and removed on any thread.
+unsafe impl Send for Mmio {}
+// SAFETY: Concurrent register accesses do not affect memory safety.
+unsafe impl Sync for Mmio {}
+
+impl Mmio {
+    /// Maps `size` bytes at `offset` in BAR `bar`.
+    ///
+    /// Fails with `ERANGE` if the BAR lacks them, or `offset` is not a multiple of 8.
+    pub fn new(function: &Arc<Function>, bar: u32, offset: u64, size: usize) -> Result<Self> {
+        let range = function.bar(bar).ok_or(ERANGE)?;
+        let room = (range.end - range.start).checked_sub(offset);
+        if size == 0 || offset % 8 != 0 || room.is_none_or(|room| size as u64 > room) {
+            return Err(ERANGE);
+        }
+        // SAFETY: The range lies in a memory BAR, which `function` has reserved.
+        let start = unsafe { bindings::ioremap(range.start + offset, size) };
+        // INVARIANT: This is the result of the call.
+        Ok(Self {
+            start: NonNull::new(start.cast()).ok_or(ENOMEM)?,
+            size,
+            _function: function.clone(),
+        })
+    }
+
+    /// The size in bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    #[inline(always)]
+    fn register<T>(&self, offset: usize) -> Option<*mut c_void> {
+        fits(offset, size_of::<T>(), size_of::<T>(), self.size)
+            .then(|| self.start.as_ptr().wrapping_add(offset).cast())
+    }
+
+    /// Reads 32 bits.
+    #[inline]
+    pub fn read32(&self, offset: usize) -> u32 {
+        let Some(address) = self.register::<u32>(offset) else {
+            return u32::MAX;
+        };
+        // SAFETY: `register` has checked that the address is mapped and aligned.
+        unsafe { bindings::readl(address) }.swap_bytes()
+    }
+
+    /// Writes 32 bits.
+    #[inline]
+    pub fn write32(&self, offset: usize, value: u32) {
+        if let Some(address) = self.register::<u32>(offset) {
+            // SAFETY: `register` has checked that the address is mapped and aligned.
+            unsafe { bindings::writel(value.swap_bytes(), address) };
+        }
+    }
+
+    /// Writes 64 bits in one access.
+    #[inline]
+    pub fn write64(&self, offset: usize, value: u64) {
+        if let Some(address) = self.register::<u64>(offset) {
+            // SAFETY: `register` has checked that the address is mapped and aligned.
+            unsafe { bindings::writeq(value.swap_bytes(), address) };
+        }
+    }
+}
+
+impl Drop for Mmio {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant, this is a live mapping.
+        unsafe { bindings::iounmap(self.start.as_ptr().cast()) };
+    }
+}

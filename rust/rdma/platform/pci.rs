@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A PCI function that stays bound for as long as anything uses it.
+
+mod config;
+mod driver;
+
+pub use self::{
+    config::SavedConfig,
+    driver::{Adapter, Driver},
+};
+
+use core::ops::Range;
+
+use kernel::{
+    bindings,
+    device::{self, Bound, Core},
+    dma::{Device as _, DmaMask},
+    error::to_result,
+    pci,
+    prelude::*,
+    sizes::SZ_1G,
+    sync::{aref::ARef, atomic::Atomic, Arc, Completion},
+};
+
+/// An enabled PCI function with its BARs reserved, set up for 64-bit DMA.
+///
+/// # Invariants
+///
+/// The function is enabled and its regions are requested. It is bound to the driver, because
+/// unbinding waits for `released`.
+pub struct Function {
+    pci: ARef<pci::Device>,
+    released: Arc<Completion>,
+    pub(super) has_vectors: Atomic<bool>,
+}
+
+impl Function {
+    /// # Safety
+    ///
+    /// The driver must have done no DMA allocation or mapping yet. If this succeeds, the caller
+    /// must keep `pci` bound until `released` completes.
+    unsafe fn new(
+        pci: &pci::Device<Core<'_>>,
+        owner: &'static CStr,
+        released: Arc<Completion>,
+    ) -> Result<Self> {
+        // SAFETY: The caller promises that no DMA operation runs meanwhile.
+        unsafe {
+            pci.dma_set_mask_and_coherent(DmaMask::new::<64>())?;
+            pci.dma_set_max_seg_size(SZ_1G as u32);
+        }
+        pci.enable_device_mem()?;
+        let raw = Self::raw_of(pci);
+        // SAFETY: `raw` is a valid device, and `owner` is static.
+        let status = unsafe { bindings::pci_request_regions(raw, owner.as_char_ptr()) };
+        if let Err(error) = to_result(status) {
+            dev_err!(pci, "cannot reserve the BARs\n");
+            // SAFETY: The device was enabled just above.
+            unsafe { bindings::pci_disable_device(raw) };
+            return Err(error);
+        }
+        // INVARIANT: Enabled and requested just above; the caller promises the rest.
+        Ok(Self {
+            pci: pci.into(),
+            released,
+            has_vectors: Atomic::new(false),
+        })
+    }
+
+    fn raw_of(pci: &pci::Device) -> *mut bindings::pci_dev {
+        // `pci::Device` is a transparent wrapper of an opaque `struct pci_dev`.
+        core::ptr::from_ref(pci).cast_mut().cast()
+    }
+
+    pub(super) fn raw(&self) -> *mut bindings::pci_dev {
+        Self::raw_of(&self.pci)
+    }
+
+    pub(super) fn raw_device(&self) -> *mut bindings::device {
+        // SAFETY: `raw` points to a live `struct pci_dev`.
+        unsafe { &raw mut (*self.raw()).dev }
+    }
+
+    /// The PCI device, for its identifiers.
+    pub fn pci(&self) -> &pci::Device {
+        &self.pci
+    }
+
+    /// The generic device, for logging and as the parent of class devices.
+    pub fn device(&self) -> &device::Device<Bound> {
+        // SAFETY: By the invariant, the device is bound while `self` lives.
+        unsafe { self.pci().as_ref().as_bound() }
+    }
+
+    /// The physical addresses of BAR `index`, if it is an assigned memory BAR.
+    pub fn bar(&self, index: u32) -> Option<Range<u64>> {
+        if index >= bindings::PCI_STD_NUM_BARS {
+            return None;
+        }
+        // SAFETY: `raw` points to a live device, whose resources do not change while it is bound.
+        let flags = unsafe { (*self.raw()).resource[index as usize].flags };
+        let start = self.pci.resource_start(index).ok()?;
+        let size = self.pci.resource_len(index).ok()?;
+        (flags & bindings::IORESOURCE_MEM as c_ulong != 0 && size != 0).then(|| start..start + size)
+    }
+
+    /// Allows or forbids DMA by the function.
+    pub fn set_bus_master(&self, allowed: bool) {
+        // SAFETY: By the invariant, the function is enabled.
+        unsafe {
+            match allowed {
+                true => bindings::pci_set_master(self.raw()),
+                false => bindings::pci_clear_master(self.raw()),
+            }
+        }
+    }
+}
+
+impl Drop for Function {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant, the function is enabled and its regions are requested.
+        unsafe {
+            bindings::pci_release_regions(self.raw());
+            bindings::pci_disable_device(self.raw());
+        }
+        self.released.complete_all();
+    }
+}

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A table from small numbers to objects, which interrupt handlers can read.
+
+use kernel::{
+    prelude::*,
+    sync::{new_mutex, LockClassKey, Mutex, SetOnce, SpinLockIrq},
+};
+
+const LEAF_SLOTS: usize = 256;
+
+#[pin_data]
+struct Slot<T> {
+    #[pin]
+    value: SpinLockIrq<Option<T>>,
+}
+
+type Leaf<T> = Pin<KVBox<[Slot<T>]>>;
+
+/// Maps each index below a fixed capacity to at most one value.
+///
+/// Every slot has its own lock. Readers of different slots therefore never contend, and once
+/// [`Self::remove`] returns, no reader still uses the value: there is no grace period to wait for.
+/// Slots are allocated in leaves when first used, and kept. [`new_table!`](crate::new_table)
+/// creates one.
+pub struct Table<T> {
+    leaves: KVVec<SetOnce<Leaf<T>>>,
+    growing: Pin<KBox<Mutex<()>>>,
+    name: &'static CStr,
+    class: Pin<&'static LockClassKey>,
+}
+
+/// Creates a [`Table`] of the given capacity, with a lock class of its own.
+#[macro_export]
+macro_rules! new_table {
+    ($capacity:expr) => {
+        $crate::platform::Table::new(
+            $capacity,
+            ::kernel::optional_name!(),
+            ::kernel::static_lock_class!(),
+        )
+    };
+}
+
+impl<T> Table<T> {
+    #[doc(hidden)]
+    pub fn new(
+        capacity: usize,
+        name: &'static CStr,
+        class: Pin<&'static LockClassKey>,
+    ) -> Result<Self> {
+        let count = capacity.div_ceil(LEAF_SLOTS);
+        let mut leaves = KVVec::with_capacity(count, GFP_KERNEL)?;
+        for _ in 0..count {
+            leaves.push(SetOnce::new(), GFP_KERNEL)?;
+        }
+        Ok(Self {
+            leaves,
+            growing: KBox::pin_init(new_mutex!(()), GFP_KERNEL)?,
+            name,
+            class,
+        })
+    }
+
+    #[inline]
+    fn slot(&self, index: usize) -> Option<&SpinLockIrq<Option<T>>> {
+        let leaf = self.leaves.get(index / LEAF_SLOTS)?.as_ref()?;
+        Some(&leaf.get(index % LEAF_SLOTS)?.value)
+    }
+
+    /// Stores `value`, or fails with `EEXIST` if the slot is taken. May sleep.
+    pub fn insert(&self, index: usize, value: T) -> Result {
+        let leaf = self.leaves.get(index / LEAF_SLOTS).ok_or(ERANGE)?;
+        if leaf.as_ref().is_none() {
+            let _growing = self.growing.lock();
+            if leaf.as_ref().is_none() {
+                let new_slot = |_| {
+                    try_pin_init!(Slot {
+                        value <- SpinLockIrq::new(None, self.name, self.class),
+                    })
+                };
+                leaf.populate(KVBox::pin_slice(new_slot, LEAF_SLOTS, GFP_KERNEL)?);
+            }
+        }
+        let mut slot = self.slot(index).ok_or(ERANGE)?.lock();
+        if slot.is_some() {
+            return Err(EEXIST);
+        }
+        slot.as_mut().set(Some(value));
+        Ok(())
+    }
+
+    /// Takes the value out, after any reader has finished with it.
+    pub fn remove(&self, index: usize) -> Option<T>
+    where
+        T: Unpin,
+    {
+        self.slot(index)?.lock().take()
+    }
+
+    /// Calls `reader` on the value, if there is one, with interrupts off and its slot locked.
+    #[inline]
+    pub fn with<R>(&self, index: usize, reader: impl FnOnce(&T) -> R) -> Option<R> {
+        Option::as_ref(&self.slot(index)?.lock()).map(reader)
+    }
+}
+
+#[kunit_tests(rdma_table)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_come_and_go() -> Result {
+        let table: Table<u32> = new_table!(1024)?;
+        assert_eq!(table.with(700, |value| *value), None);
+        table.insert(700, 7)?;
+        assert_eq!(table.insert(700, 8), Err(EEXIST));
+        assert_eq!(table.with(700, |value| *value), Some(7));
+        assert_eq!(table.with(701, |value| *value), None);
+        assert_eq!(table.remove(700), Some(7));
+        assert_eq!(table.remove(700), None);
+        Ok(())
+    }
+
+    #[test]
+    fn any_index_is_safe() -> Result {
+        let table: Table<u32> = new_table!(1024)?;
+        assert_eq!(table.insert(1024, 1), Err(ERANGE));
+        assert_eq!(table.with(usize::MAX, |value| *value), None);
+        assert_eq!(table.remove(usize::MAX), None);
+        Ok(())
+    }
+}
