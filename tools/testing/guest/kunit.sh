@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+# shellcheck shell=bash
+# Each module runs its KUnit suites as it loads. This reports every case as a test.
+
+# shellcheck source=tools/testing/lib.sh
+. tools/testing/lib.sh
+
+modules=("/lib/modules/$(uname -r)"/kernel/drivers/infiniband/rust-hca/*.ko)
+modules=("${modules[@]##*/}")
+check "every module loads" modprobe -a "${modules[@]%.ko}"
+
+cases=0
+while IFS= read -r line; do
+	if [[ $line =~ \#\ Subtest:\ (.*) ]]; then
+		group=${BASH_REMATCH[1]}
+	elif [[ $line =~ ^\ {4}(not\ ok|ok)\ [0-9]+\ (.*) ]]; then
+		cases=$((cases + 1))
+		verdict=${BASH_REMATCH[1]} name=${BASH_REMATCH[2]}
+		[[ $name != *"# SKIP"* ]] || verdict=skipped
+		check "$group: $name" test "$verdict" = ok
+	fi
+done < <(dmesg --notime)
+check "KUnit ran" test "$cases" -gt 0
+finish

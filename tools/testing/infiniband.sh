@@ -1,0 +1,96 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+# shellcheck shell=bash
+# Traffic between adapters 0 and 1 of a guest, for suites to check.
+
+# shellcheck source=tools/testing/lib.sh
+. "${BASH_SOURCE[0]%/*}/lib.sh"
+
+limit=120 # Seconds for one program.
+next_port=18000
+
+# Sets $near and $far to the device names, which may change at each load.
+find_devices() {
+	near=$(hca name 0) far=$(hca name 1)
+}
+
+lid() {
+	echo $(($(<"/sys/class/infiniband/$1/ports/${2:-1}/lid")))
+}
+
+tcp_listens() {
+	grep -Eqs ":$(printf %04X "$1") 0+:0000 0A" /proc/net/tcp /proc/net/tcp6
+}
+
+# pair PROGRAM OPTION...: runs a pingpong or perftest program as the server on
+# the far adapter and as its client on the near one. Both must succeed.
+pair() {
+	local port=$((next_port + BASHPID % 10000)) server
+	timeout "$limit" "$@" -d "$far" -p "$port" &
+	server=$!
+	eventually "$limit" tcp_listens "$port"
+	timeout "$limit" "$@" -d "$near" -p "$port" 127.0.0.1 || { kill "$server"; return 1; }
+	wait "$server"
+}
+
+# both_ways FUNCTION ARGUMENT...: once as it is, and once with the adapters swapped.
+both_ways() {
+	"$@"
+	local first=$near
+	near=$far far=$first "$@"
+}
+
+ipoib_name() {
+	local net
+	for net in "/sys/class/infiniband/$1"/device/net/*; do
+		[[ $(<"$net/dev_port") != 0 ]] || echo "${net##*/}"
+	done
+}
+
+in_far() {
+	ip netns exec far "$@"
+}
+
+# Gives the near adapter 192.0.2.1 and the far one 192.0.2.2. The far interface
+# is in a namespace of its own, so that packets cannot take the loopback.
+ipoib_up() {
+	modprobe ib_ipoib
+	local near_net far_net
+	near_net=$(ipoib_name "$near") far_net=$(ipoib_name "$far")
+	[[ -e /run/netns/far ]] || ip netns add far
+	ip link set "$far_net" netns far name ib_far
+	ip link set "$near_net" name ib_near
+	ip address add 192.0.2.1/24 dev ib_near
+	ip -n far address add 192.0.2.2/24 dev ib_far
+	ip link set ib_near up
+	ip -n far link set ib_far up
+	eventually "$limit" ping -c 1 -W 1 192.0.2.2
+}
+
+received_packets() {
+	echo "$(<"/sys/class/infiniband/$1/ports/1/counters/port_rcv_packets")"
+}
+
+ipoib_ping() {
+	local before
+	before=$(received_packets "$far")
+	prints ' 0% packet loss' ping -c 10 -i 0.02 -W 20 -s 6000 -p 5aa5c3 192.0.2.2
+	(($(received_packets "$far") >= before + 30))
+}
+
+cm_listens() {
+	in_far rdma resource show cm_id | grep -q LISTEN
+}
+
+rping_pair() {
+	local options=(-V -a 192.0.2.2 -C 10 -S 4000) server
+	in_far timeout "$limit" rping -s "${options[@]}" &
+	server=$!
+	eventually "$limit" cm_listens
+	timeout "$limit" rping -c "${options[@]}"
+	wait "$server"
+}
+
+# integrity [LARGEST]
+integrity() {
+	timeout 600 python3 "${BASH_SOURCE[0]%/*}/verbs/integrity.py" "$near" "$far" "$@"
+}
