@@ -6,15 +6,17 @@ jobs := -j$(shell nproc)
 in-root := scripts/in-root
 rust-files = $(shell find rust drivers tools -name '*.rs')
 
-.PHONY: all modules tools fmt clean
+OUT := build/modules
+
+.PHONY: all modules tools demo test manual fmt clean
 
 all: modules
 
 # Without KDIR, the modules are for Debian's stock kernel, as scripts/vm boots it.
 modules:
-	@mkdir -p build/modules
 ifdef KDIR
-	@$(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(CURDIR)/build/modules modules
+	@mkdir -p $(OUT)
+	@$(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(abspath $(OUT)) modules
 else
 	@scripts/bootstrap tools guest
 	@kernel=$$(scripts/kernel debian) && $(in-root) make $(jobs) modules KDIR="$$kernel/build" \
@@ -26,6 +28,19 @@ tools:
 	@scripts/cargo build --release --bins
 	@mkdir -p build/bin
 	@find build/cargo/*/release -maxdepth 1 -type f -executable -exec ln -f {} build/bin/ \;
+
+demo:
+	@scripts/vm --timeout 600 -- bash tools/testing/demo.sh
+
+test:
+	@scripts/bootstrap tools guest test
+	@$(MAKE) tools modules
+	@scripts/kernel debug >/dev/null
+	@tools/testing/run
+
+manual:
+	@scripts/bootstrap test
+	@$(in-root) sphinx-build -q -W Documentation build/manual
 
 fmt:
 	@$(in-root) rustfmt $(rust-files)

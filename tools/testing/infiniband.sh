@@ -36,7 +36,8 @@ pair() {
 both_ways() {
 	"$@"
 	local first=$near
-	near=$far far=$first "$@"
+	local near=$far far=$first
+	"$@"
 }
 
 ipoib_name() {

@@ -51,5 +51,5 @@ eventually() {
 # The last line of a suite. Without it, the suite counts as cut short.
 finish() {
 	echo "1..$checks"
-	exit $((failures > 0))
+	((failures == 0))
 }

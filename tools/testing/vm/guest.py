@@ -14,7 +14,9 @@ from . import TOP, Failure, log
 from .kernel import Kernel
 from .qemu import Qemu, escaped
 
-PARAMETERS = "console=hvc0 loglevel=7 panic=-1 oops=panic mitigations=off no_timer_check tsc=reliable"
+PARAMETERS = (
+    "console=hvc0 loglevel=7 panic=-1 oops=panic mitigations=off no_timer_check tsc=reliable"
+)
 
 
 class Guest:

@@ -29,10 +29,14 @@ class Kernel:
         ours = sorted((TOP / "build/modules").glob("*.ko"))
         stock, self.modules = self.modules, TOP / "build/guest/lib/modules" / self.modules.name
         index = self.modules / "modules.dep"
-        if index.exists() and all(
-            module.stat().st_mtime < index.stat().st_mtime
-            for module in [stock / "modules.dep", *ours]
-        ) and (self.modules / "kernel").resolve() == (stock / "kernel").resolve():
+        if (
+            index.exists()
+            and all(
+                module.stat().st_mtime < index.stat().st_mtime
+                for module in [stock / "modules.dep", *ours]
+            )
+            and (self.modules / "kernel").resolve() == (stock / "kernel").resolve()
+        ):
             return
         shutil.rmtree(self.modules, ignore_errors=True)
         (self.modules / "updates").mkdir(parents=True)

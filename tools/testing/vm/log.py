@@ -8,8 +8,8 @@ from . import Failure
 
 TROUBLE = re.compile(
     r"WARNING:|\bBUG[: ]|\bOops\b|Kernel panic|rust_kernel: panicked|CFI failure|UBSAN:|Call Trace:"
-    r"|blocked for more than|INFO: (rcu_|trying to)|kmemleak: \d+ new|DMA-API: .*(device driver|exceeded)"
-    r"|\] +not ok \d"
+    r"|blocked for more than|INFO: (rcu_|trying to)|kmemleak: \d+ new"
+    r"|DMA-API: .*(device driver|exceeded)|\] +not ok \d"
 )
 CONTEXT_LINES = 60
 

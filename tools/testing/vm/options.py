@@ -32,7 +32,9 @@ def adapter(text: str) -> Adapter:
         raise argparse.ArgumentTypeError(f"no model {model!r}; there are {', '.join(DRIVERS)}")
     drivers = DRIVERS[model]
     if (kind := kind or "rust") not in drivers:
-        raise argparse.ArgumentTypeError(f"{model} has no driver {kind!r}; use {' or '.join(drivers)}")
+        raise argparse.ArgumentTypeError(
+            f"{model} has no driver {kind!r}; use {' or '.join(drivers)}"
+        )
     return Adapter(model, *drivers[kind])
 
 
