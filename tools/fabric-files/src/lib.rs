@@ -15,8 +15,13 @@
 #![warn(missing_docs)]
 
 mod error;
+mod owners;
 mod scan;
+mod tables;
 mod topology;
+pub mod write;
 
 pub use error::{Error, Result};
+pub use owners::LidOwners;
+pub use tables::Table;
 pub use topology::{End, Lids, Node, NodeKind, Port, Rate, Speed, Topology};

@@ -6,12 +6,16 @@ mod link;
 mod ports;
 mod rate;
 mod records;
+mod subnet;
 
 use std::{fmt, ops::RangeInclusive, path::Path};
 
 pub use rate::{Rate, Speed};
 
-use crate::{scan, Error, Result};
+use crate::{
+    scan::{self, Scan},
+    Error, Result,
+};
 
 /// Nodes and the cables between them.
 ///
@@ -153,6 +157,12 @@ impl Node {
         node
     }
 
+    fn describe_as(&mut self, description: &str) {
+        if !description.is_empty() {
+            description.clone_into(&mut self.description);
+        }
+    }
+
     /// Adds ports, so that port `last` exists.
     fn grow(&mut self, last: u8) {
         let (guid, step) = (self.guid, u64::from(!self.is_switch()));
@@ -182,6 +192,19 @@ impl Node {
 }
 
 impl NodeKind {
+    fn abbreviated(scan: &mut Scan<'_>) -> Result<Self> {
+        let kinds = [
+            ("SW", Self::Switch),
+            ("CA", Self::Adapter),
+            ("RT", Self::Router),
+            ("Rt", Self::Router),
+        ];
+        let found = kinds.into_iter().find(|(word, _)| scan.eat(word));
+        found
+            .map(|(_, kind)| kind)
+            .ok_or_else(|| scan.expected("SW, CA or RT"))
+    }
+
     /// What ibnetdiscover puts before the GUID in a node's name.
     fn letter(self) -> char {
         match self {
@@ -209,16 +232,18 @@ impl Topology {
         Self::parse(&String::from_utf8_lossy(&std::fs::read(path)?))
     }
 
-    /// Parses an ibsim file or the output of `ibnetdiscover`, with or without `-g` or `-p`.
+    /// Parses an ibsim file, `opensm-subnet.lst`, or the output of `ibnetdiscover` with or without `-g` or `-p`.
     ///
     /// Text before the first node, such as a shell prompt, is skipped.
     pub fn parse(text: &str) -> Result<Self> {
         let mut lines = scan::lines(text).peekable();
         while let Some(&line) = lines.peek() {
-            if ports::starts(line) {
-                return ports::parse(lines);
-            } else if records::starts(line) {
+            if records::starts(line) {
                 return records::parse(lines);
+            } else if ports::starts(line) {
+                return ports::parse(lines);
+            } else if subnet::starts(line) {
+                return subnet::parse(lines);
             }
             lines.next();
         }

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use super::{End, Lids, Node, Topology};
+use super::{End, Lids, Node, Rate, Topology};
 use crate::{Error, Result};
 
 /// What one line says about a cable.
@@ -17,6 +17,15 @@ pub(super) struct Claim<'a> {
     pub(super) far_lid: Option<u16>,
 }
 
+/// One of the two ports on a line, in the formats that have a line for each port.
+pub(super) struct Side<'a> {
+    /// The GUID that stands for the node, as written.
+    pub(super) name: &'a str,
+    pub(super) port: u8,
+    pub(super) guid: u64,
+    pub(super) lid: u16,
+}
+
 /// The nodes and claims read so far.
 #[derive(Default)]
 pub(super) struct Linker<'a> {
@@ -27,7 +36,7 @@ pub(super) struct Linker<'a> {
 }
 
 impl<'a> Linker<'a> {
-    pub(super) fn find(&self, name: &str) -> Option<usize> {
+    fn find(&self, name: &str) -> Option<usize> {
         self.by_name.get(name).copied()
     }
 
@@ -58,6 +67,53 @@ impl<'a> Linker<'a> {
         self.topology.nodes.push(node);
         self.node_lines.push(line);
         Ok(index)
+    }
+
+    /// Adds port `near` to its node, which earlier lines may have introduced.
+    pub(super) fn merge(
+        &mut self,
+        node: Node,
+        near: Side<'a>,
+        far: Option<Side<'a>>,
+        rate: Option<Rate>,
+        line: usize,
+    ) -> Result<()> {
+        let known = self
+            .find(near.name)
+            .filter(|&index| self.topology.nodes[index].kind == node.kind);
+        let index = known.map_or_else(|| self.add(near.name, node, line), Ok)?;
+        self.topology.nodes[index].grow(near.port);
+        let end = End {
+            node: index,
+            port: near.port,
+        };
+        let owner = self.topology.addressed(end);
+        let lids = Lids::read(near.lid, 0, line)?;
+        if known.is_some() && owner != end && self.topology.port(owner).lids != lids {
+            let (node, first) = (&self.topology.nodes[index], self.node_lines[index]);
+            return Err(Error::at(
+                line,
+                format!(
+                    "{node} has LID {} here, but another on line {first}",
+                    near.lid
+                ),
+            ));
+        }
+        let port = self.topology.port_mut(owner);
+        (port.guid, port.lids) = (near.guid, lids);
+        if let Some(far) = far {
+            self.topology.port_mut(end).rate = rate;
+            let (far_guid, far_lid) = (Some(far.guid), Some(far.lid));
+            self.claims.push(Claim {
+                line,
+                near: end,
+                far_name: far.name,
+                far_port: far.port,
+                far_guid,
+                far_lid,
+            });
+        }
+        Ok(())
     }
 
     pub(super) fn finish(mut self) -> Result<Topology> {
@@ -150,7 +206,7 @@ impl<'a> Linker<'a> {
                     says(far, format!("gives it {:#018x}", port.guid))
                 )
             }
-            (_, _, Some(claimed)) if claimed != lid && lid != 0 && claimed != 0 => {
+            (_, _, Some(claimed)) if claimed != lid && claimed != 0 => {
                 format!(
                     " with LID {claimed}{}",
                     says(topology.addressed(far), format!("gives it LID {lid}"))

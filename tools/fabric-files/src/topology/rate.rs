@@ -26,24 +26,34 @@ pub struct Rate {
     pub speed: Speed,
 }
 
+/// Each speed with its name in the InfiniBand tools, and in OpenSM's dumps.
+const NAMES: [(Speed, &str, &str); 9] = [
+    (Speed::Sdr, "SDR", "2.5"),
+    (Speed::Ddr, "DDR", "5"),
+    (Speed::Qdr, "QDR", "10"),
+    (Speed::Fdr10, "FDR10", "FDR10"),
+    (Speed::Fdr, "FDR", "14"),
+    (Speed::Edr, "EDR", "25"),
+    (Speed::Hdr, "HDR", "50"),
+    (Speed::Ndr, "NDR", "100"),
+    (Speed::Xdr, "XDR", "200"),
+];
+
 impl Rate {
     /// Reads `4x` and `QDR`. Tools print question marks for a rate that they do not know.
     pub(super) fn parse(width: &str, speed: &str) -> Option<Self> {
-        let speed = match speed {
-            "SDR" => Speed::Sdr,
-            "DDR" => Speed::Ddr,
-            "QDR" => Speed::Qdr,
-            "FDR10" => Speed::Fdr10,
-            "FDR" => Speed::Fdr,
-            "EDR" => Speed::Edr,
-            "HDR" => Speed::Hdr,
-            "NDR" => Speed::Ndr,
-            "XDR" => Speed::Xdr,
-            _ => return None,
-        };
+        let (speed, ..) = NAMES
+            .into_iter()
+            .find(|&(_, name, opensm)| speed == name || speed == opensm)?;
         Some(Self {
             lanes: width.strip_suffix('x')?.parse().ok()?,
             speed,
         })
+    }
+}
+
+impl Speed {
+    pub(crate) fn opensm_name(self) -> &'static str {
+        NAMES[self as usize].2
     }
 }

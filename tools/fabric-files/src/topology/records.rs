@@ -171,9 +171,7 @@ impl<'a> Parser<'a> {
         node.vendor_id = preamble.vendor_id;
         node.device_id = self.device_id;
         let (description, details) = comment.about_node();
-        if !description.is_empty() {
-            description.clone_into(&mut node.description);
-        }
+        node.describe_as(description);
         if node.is_switch() {
             node.ports[0].lids = Details::parse(scan.part(details))?.lids(scan.line)?;
         }
