@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The management agents of one node, with the state that they manage. Switches, stand-in hosts
+//! and the adapters' firmware all use them.
+
+mod performance;
+mod port;
+pub mod port_info;
+mod subnet;
+mod switch;
+mod traps;
+
+pub use performance::Counter;
+pub use port::{Port, PortState};
+pub use switch::{Switch, TableKind};
+
+use crate::mad::{class, method, Mad, Refusal};
+use std::time::Duration;
+
+/// Bits of a mask of link speeds.
+pub mod speed {
+    pub const SDR: u8 = 1;
+    pub const DDR: u8 = 2;
+    pub const QDR: u8 = 4;
+}
+
+/// What a node is made of.
+#[derive(Clone, Debug)]
+pub struct NodeSpec {
+    pub ports: u8,
+    pub device_id: u16,
+    pub revision: u32,
+    /// The length of each port's P_Key table.
+    pub pkeys: u16,
+    /// The length of each port's GUID table.
+    pub guids: u8,
+    /// A mask of [`speed`]s.
+    pub speeds: u8,
+    pub capability_mask: u32,
+    pub description: String,
+}
+
+/// How a MAD came to the agent.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    /// False for the driver's own requests.
+    pub check_m_key: bool,
+}
+
+/// A consequence of a request that reaches beyond the node.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Change {
+    /// A manager has armed or activated the port.
+    State(u8),
+    /// A manager has taken the port down, disabled it or enabled it.
+    Retrain(u8),
+}
+
+pub struct Agent {
+    pub node_guid: u64,
+    pub system_guid: u64,
+    pub vendor_id: u32,
+    pub description: [u8; 64],
+    spec: NodeSpec,
+    /// By number. Port 0 exists only on a switch.
+    ports: Vec<Port>,
+    pub(crate) switch: Option<Box<Switch>>,
+    pub(crate) changes: Vec<Change>,
+    traps_sent: u64,
+}
+
+const MELLANOX: u32 = 0x02c9;
+
+fn padded(text: &str) -> [u8; 64] {
+    std::array::from_fn(|i| text.as_bytes().get(i).copied().unwrap_or(0))
+}
+
+impl Agent {
+    /// A channel adapter, whose port GUIDs follow `guid`.
+    pub fn host(spec: NodeSpec, guid: u64) -> Self {
+        let port = |number| Port::new(&spec, guid.wrapping_add(u64::from(number)));
+        Self {
+            node_guid: guid,
+            system_guid: guid,
+            vendor_id: MELLANOX,
+            description: padded(&spec.description),
+            ports: (0..=spec.ports).map(port).collect(),
+            spec,
+            switch: None,
+            changes: Vec::new(),
+            traps_sent: 0,
+        }
+    }
+
+    pub fn switch(spec: NodeSpec, guid: u64) -> Self {
+        let mut agent = Self::host(spec, guid);
+        agent.switch = Some(Box::new(Switch::new(TableKind::Linear)));
+        agent.ports[0].become_management_port();
+        agent.ports[1..]
+            .iter_mut()
+            .for_each(Port::become_external_port);
+        agent
+    }
+
+    /// Forgets everything but the GUIDs, on a host.
+    pub(crate) fn reset(&mut self) {
+        self.description = padded(&self.spec.description);
+        for port in &mut self.ports {
+            *port = Port::new(&self.spec, port.guid());
+        }
+    }
+
+    pub fn port_count(&self) -> u8 {
+        self.spec.ports
+    }
+
+    /// Panics if the node has no such port.
+    pub fn port(&self, number: u8) -> &Port {
+        &self.ports[usize::from(number)]
+    }
+
+    pub fn port_mut(&mut self, number: u8) -> &mut Port {
+        &mut self.ports[usize::from(number)]
+    }
+
+    pub fn is_switch(&self) -> bool {
+        self.switch.is_some()
+    }
+
+    /// The port that holds the LID and the keys for what arrives at `port`.
+    pub fn end_port(&self, port: u8) -> u8 {
+        if self.is_switch() {
+            0
+        } else {
+            port
+        }
+    }
+
+    /// Checks a port number that a request supplies.
+    fn existing_port(&self, number: u32) -> Result<u8, Refusal> {
+        let first = self.end_port(1);
+        u8::try_from(number)
+            .ok()
+            .filter(|n| (first..=self.spec.ports).contains(n))
+            .ok_or(Refusal::BadValue)
+    }
+
+    /// Answers a request that came in at `port`, or ignores it.
+    pub(crate) fn process(
+        &mut self,
+        port: u8,
+        request: &Mad,
+        origin: Origin,
+        now: Duration,
+    ) -> Option<Mad> {
+        let port = self
+            .existing_port(port.into())
+            .ok()
+            .filter(|_| !request.is_response())?;
+        let end_port = self.end_port(port);
+        let trusted = if request.is_smp() && origin.check_m_key {
+            self.port_mut(end_port).check_m_key(request, now)?
+        } else {
+            true
+        };
+        let outcome = match request.method() {
+            method::TRAP_REPRESS => {
+                self.repress_trap(request);
+                return Some(request.clone());
+            }
+            method::TRAP => return None,
+            _ if !request.has_known_versions() => Err(Refusal::BadVersion),
+            method::GET | method::SET if request.is_smp() => {
+                self.manage_subnet(port, request, trusted)
+            }
+            method::GET | method::SET if request.class() == class::PERFORMANCE => {
+                self.manage_performance(port, request)
+            }
+            method::GET | method::SET => Err(Refusal::BadAttribute),
+            _ => Err(Refusal::BadMethod),
+        };
+        Some(request.answer(outcome))
+    }
+}

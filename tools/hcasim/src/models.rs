@@ -1,0 +1,25 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The models, by name.
+
+use crate::device::Device;
+use anyhow::{anyhow, Result};
+
+/// Makes the model for the adapter with the given number.
+type Constructor = fn(usize) -> Box<dyn Device>;
+
+const MODELS: &[(&str, Constructor)] = &[];
+
+pub fn create(name: &str, adapter: usize) -> Result<Box<dyn Device>> {
+    let (_, constructor) = MODELS
+        .iter()
+        .find(|(known, _)| *known == name)
+        .ok_or_else(|| {
+            let names: Vec<_> = MODELS.iter().map(|(known, _)| *known).collect();
+            anyhow!(
+                "there is no model called {name:?}; the models are: {}",
+                names.join(", ")
+            )
+        })?;
+    Ok(constructor(adapter))
+}

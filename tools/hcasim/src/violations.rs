@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The record of what a driver did that a real card would not forgive.
+
+use std::fmt::Display;
+use std::sync::{Arc, Mutex};
+
+/// A broken driver can repeat one mistake without end, so only this many are shown.
+const SHOWN: u64 = 200;
+
+#[derive(Default)]
+struct Record {
+    count: u64,
+    messages: Vec<String>,
+}
+
+/// A shared handle on one adapter's violations.
+#[derive(Clone)]
+pub struct Violations {
+    adapter: usize,
+    record: Arc<Mutex<Record>>,
+}
+
+impl Violations {
+    pub fn new(adapter: usize) -> Self {
+        Self {
+            adapter,
+            record: Arc::default(),
+        }
+    }
+
+    pub fn report(&self, what: impl Display) {
+        let mut record = self.record.lock().unwrap();
+        record.count += 1;
+        if record.count <= SHOWN {
+            eprintln!("violation: hca{}: {what}", self.adapter);
+            record.messages.push(what.to_string());
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.record.lock().unwrap().count
+    }
+
+    /// The messages reported since the last call.
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut self.record.lock().unwrap().messages)
+    }
+}
