@@ -5,3 +5,61 @@
  */
 
 #include "../bindings/bindings_helper.h"
+
+struct ib_device *rdma_rs_alloc_device(size_t size)
+{
+	return _ib_alloc_device(size, &init_net);
+}
+
+struct ib_device *rdma_rs_device_to_ibdev(struct device *device)
+{
+	return rdma_device_to_ibdev(device);
+}
+
+void rdma_rs_set_parent(struct ib_device *device, struct device *parent)
+{
+	device->dev.parent = parent;
+}
+
+struct ib_udata *rdma_rs_bundle_udata(struct uverbs_attr_bundle *bundle)
+{
+	return bundle ? &bundle->driver_udata : NULL;
+}
+
+struct ib_ucontext *rdma_rs_udata_context(struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+int rdma_rs_mmap_io(struct ib_ucontext *context, struct vm_area_struct *vma,
+		    phys_addr_t address, bool write_combining)
+{
+	pgprot_t prot = write_combining ? pgprot_writecombine(vma->vm_page_prot) :
+					  pgprot_noncached(vma->vm_page_prot);
+
+	return rdma_user_mmap_io(context, vma, PHYS_PFN(address),
+				 vma->vm_end - vma->vm_start, prot, NULL);
+}
+
+unsigned long rdma_rs_vma_pgoff(const struct vm_area_struct *vma)
+{
+	return vma->vm_pgoff;
+}
+
+unsigned long rdma_rs_vma_size(const struct vm_area_struct *vma)
+{
+	return vma->vm_end - vma->vm_start;
+}
+
+/* Reads a mapped scatterlist entry, and returns the next one. */
+struct scatterlist *rdma_rs_sg_dma_next(struct scatterlist *sg, u64 *address, u64 *length)
+{
+	*address = sg_dma_address(sg);
+	*length = sg_dma_len(sg);
+	return sg_next(sg);
+}
+
+void rdma_rs_wait_for_zero(void *counter)
+{
+	wait_var_event(counter, !atomic64_read_acquire((atomic64_t *)counter));
+}

@@ -2,7 +2,11 @@
 
 //! Safe abstractions for RDMA drivers.
 
+mod gate;
+pub mod ib;
+mod macros;
 pub mod platform;
+pub mod verbs;
 
 use kernel::prelude::*;
 

@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work completions.
+
+use super::QpHandle;
+use crate::{
+    ib::Lid,
+    macros::c_enum, //
+};
+use core::mem::MaybeUninit;
+use rdma_bindings as bindings;
+
+c_enum! {
+    /// How a work request ended.
+    pub enum Status: ib_wc_status {
+        /// It succeeded.
+        Success = IB_WC_SUCCESS,
+        /// The message did not fit the buffers, or is too long.
+        LocalLength = IB_WC_LOC_LEN_ERR,
+        /// The request does not suit the QP.
+        LocalQpOperation = IB_WC_LOC_QP_OP_ERR,
+        /// A local key does not allow the access.
+        LocalProtection = IB_WC_LOC_PROT_ERR,
+        /// The QP is in the error state.
+        Flushed = IB_WC_WR_FLUSH_ERR,
+        /// A memory window could not be bound.
+        WindowBind = IB_WC_MW_BIND_ERR,
+        /// The peer's answer made no sense.
+        BadResponse = IB_WC_BAD_RESP_ERR,
+        /// The peer's write with immediate data was not allowed.
+        LocalAccess = IB_WC_LOC_ACCESS_ERR,
+        /// The peer found the request invalid.
+        RemoteInvalidRequest = IB_WC_REM_INV_REQ_ERR,
+        /// The remote key does not allow the access.
+        RemoteAccess = IB_WC_REM_ACCESS_ERR,
+        /// The peer could not carry the request out.
+        RemoteOperation = IB_WC_REM_OP_ERR,
+        /// The peer did not answer.
+        RetriesExceeded = IB_WC_RETRY_EXC_ERR,
+        /// The peer had no receive buffer.
+        RnrRetriesExceeded = IB_WC_RNR_RETRY_EXC_ERR,
+        /// The peer gave the operation up.
+        RemoteAborted = IB_WC_REM_ABORT_ERR,
+        /// The adapter has failed.
+        Fatal = IB_WC_FATAL_ERR,
+        /// Anything else.
+        General = IB_WC_GENERAL_ERR,
+    }
+}
+
+c_enum! {
+    /// What a completed work request did.
+    pub enum Opcode: ib_wc_opcode {
+        /// It sent a message.
+        Send = IB_WC_SEND,
+        /// It wrote to the peer's memory.
+        Write = IB_WC_RDMA_WRITE,
+        /// It read the peer's memory.
+        Read = IB_WC_RDMA_READ,
+        /// It compared and swapped a word of the peer's memory.
+        CompareSwap = IB_WC_COMP_SWAP,
+        /// It added to a word of the peer's memory.
+        FetchAdd = IB_WC_FETCH_ADD,
+        /// It received a message.
+        Receive = IB_WC_RECV,
+        /// It received the immediate data of a write.
+        ReceiveWrite = IB_WC_RECV_RDMA_WITH_IMM,
+    }
+}
+
+/// The word that can travel with a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Extra {
+    /// There is none.
+    #[default]
+    None,
+    /// Immediate data, whose most significant byte is first on the wire.
+    Immediate(u32),
+    /// The receiver's key that the message invalidates.
+    Invalidate(u32),
+}
+
+/// Where a received datagram came from, and how it was addressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Source {
+    /// The sender's QP.
+    pub qpn: u32,
+    /// The sender's LID.
+    pub lid: Lid,
+    /// The service level.
+    pub service_level: u8,
+    /// The low bits of the destination LID.
+    pub path_bits: u8,
+    /// The entry of the P_Key table that matched.
+    pub pkey_index: u16,
+    /// Whether the buffer starts with a global route header.
+    pub global: bool,
+}
+
+impl Source {
+    pub(super) fn from_raw(raw: &bindings::ib_wc) -> Self {
+        Self {
+            qpn: raw.src_qp,
+            lid: Lid(raw.slid as u16),
+            service_level: raw.sl,
+            path_bits: raw.dlid_path_bits,
+            pkey_index: raw.pkey_index,
+            global: raw.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_GRH != 0,
+        }
+    }
+}
+
+/// The outcome of a work request.
+#[derive(Clone, Copy)]
+pub struct Completion {
+    /// The identifier that the request was posted with. Kernel consumers use it as a pointer.
+    pub id: u64,
+    /// How it ended.
+    pub status: Status,
+    /// The adapter's own code for an error.
+    pub vendor_error: u32,
+    /// What it did.
+    pub opcode: Opcode,
+    /// The bytes that were received or read.
+    pub length: u32,
+    /// The word that came with the message.
+    pub extra: Extra,
+    /// Where the message came from.
+    pub source: Source,
+}
+
+impl Completion {
+    /// Returns the completion of a request that succeeded.
+    #[inline]
+    pub fn success(id: u64, opcode: Opcode, length: u32) -> Self {
+        Self {
+            id,
+            status: Status::Success,
+            vendor_error: 0,
+            opcode,
+            length,
+            extra: Extra::None,
+            source: Source::default(),
+        }
+    }
+
+    /// Returns the completion of a request that failed.
+    #[inline]
+    pub fn failure(id: u64, status: Status, vendor_error: u32) -> Self {
+        Self {
+            status,
+            vendor_error,
+            ..Self::success(id, Opcode::Send, 0)
+        }
+    }
+
+    #[inline]
+    fn to_raw(self, qp: *mut bindings::ib_qp) -> bindings::ib_wc {
+        let (mut flags, word) = match self.extra {
+            Extra::None => (0, 0),
+            Extra::Immediate(data) => (bindings::ib_wc_flags_IB_WC_WITH_IMM, data.to_be()),
+            Extra::Invalidate(key) => (bindings::ib_wc_flags_IB_WC_WITH_INVALIDATE, key),
+        };
+        if self.source.global {
+            flags |= bindings::ib_wc_flags_IB_WC_GRH;
+        }
+        bindings::ib_wc {
+            __bindgen_anon_1: bindings::ib_wc__bindgen_ty_1 { wr_id: self.id },
+            status: self.status as u32,
+            opcode: self.opcode as u32,
+            vendor_err: self.vendor_error,
+            byte_len: self.length,
+            qp,
+            ex: bindings::ib_wc__bindgen_ty_2 { imm_data: word },
+            src_qp: self.source.qpn,
+            slid: self.source.lid.0.into(),
+            wc_flags: flags as i32,
+            pkey_index: self.source.pkey_index,
+            sl: self.source.service_level,
+            dlid_path_bits: self.source.path_bits,
+            port_num: 0,
+            smac: [0; 6],
+            vlan_id: 0,
+            network_hdr_type: 0,
+        }
+    }
+}
+
+/// The consumer's array of completions, which polling fills from the start.
+pub struct Completions<'a> {
+    free: core::slice::IterMut<'a, MaybeUninit<bindings::ib_wc>>,
+}
+
+impl<'a> Completions<'a> {
+    #[inline]
+    pub(super) fn new(array: &'a mut [MaybeUninit<bindings::ib_wc>]) -> Self {
+        Self {
+            free: array.iter_mut(),
+        }
+    }
+
+    /// Returns how many more completions the consumer takes.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.free.len()
+    }
+
+    /// Returns whether the consumer takes no more.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.room() == 0
+    }
+
+    /// Adds a completion of `qp`. If the array [is full](Self::is_full), it is lost.
+    #[inline]
+    pub fn push(&mut self, qp: &QpHandle, completion: Completion) {
+        if let Some(slot) = self.free.next() {
+            slot.write(completion.to_raw(qp.as_raw()));
+        }
+    }
+}
+
+#[kernel::macros::kunit_tests(rdma_completion)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn datagram_keeps_its_source_and_immediate_data() {
+        let source = Source {
+            qpn: 0x123456,
+            lid: Lid(7),
+            service_level: 3,
+            path_bits: 1,
+            pkey_index: 2,
+            global: true,
+        };
+        let completion = Completion {
+            extra: Extra::Immediate(0x0102_0304),
+            source,
+            ..Completion::success(9, Opcode::Receive, 40)
+        };
+        let raw = completion.to_raw(core::ptr::null_mut());
+        assert_eq!(Source::from_raw(&raw), source);
+        assert!(raw.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_WITH_IMM != 0);
+        // SAFETY: Both members of the union are 32-bit integers.
+        let immediate = unsafe { raw.ex.imm_data };
+        assert_eq!(immediate.to_ne_bytes(), [1, 2, 3, 4]);
+    }
+}
