@@ -42,11 +42,11 @@ impl Field {
     fn word(self, bytes: &[u8]) -> u64 {
         bytes[self.span()]
             .iter()
-            .fold(0, |word, &byte| word << 8 | u64::from(byte))
+            .fold(0, |word, &byte| (word << 8) | u64::from(byte))
     }
 
     pub fn get(self, bytes: &[u8]) -> u64 {
-        self.word(bytes) >> self.shift() & self.max()
+        (self.word(bytes) >> self.shift()) & self.max()
     }
 
     pub fn is_set(self, bytes: &[u8]) -> bool {
@@ -56,7 +56,7 @@ impl Field {
     /// Stores the low bits of `value`.
     pub fn set(self, bytes: &mut [u8], value: impl Into<u64>) {
         let kept = self.word(bytes) & !(self.max() << self.shift());
-        let word = kept | (value.into() & self.max()) << self.shift();
+        let word = kept | ((value.into() & self.max()) << self.shift());
         let span = self.span();
         bytes[span.clone()].copy_from_slice(&word.to_be_bytes()[8 - span.len()..]);
     }

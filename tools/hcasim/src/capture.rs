@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 const PCAP_MAGIC: u32 = 0xa1b2_c3d4;
-const PCAP_VERSION: u32 = 4 << 16 | 2;
+const PCAP_VERSION: u32 = (4 << 16) | 2;
 const SNAP_LENGTH: u32 = 65535;
 const LINKTYPE_ERF: u32 = 197;
 const ERF_HEADER_SIZE: usize = 16;

@@ -56,7 +56,15 @@ pub(crate) enum Change {
     Retrain(u8),
 }
 
+#[derive(Clone, Copy)]
+enum NodeType {
+    Host = 1,
+    Switch = 2,
+    Router = 3,
+}
+
 pub struct Agent {
+    node_type: NodeType,
     pub node_guid: u64,
     pub system_guid: u64,
     pub vendor_id: u32,
@@ -80,6 +88,7 @@ impl Agent {
     pub fn host(spec: NodeSpec, guid: u64) -> Self {
         let port = |number| Port::new(&spec, guid.wrapping_add(u64::from(number)));
         Self {
+            node_type: NodeType::Host,
             node_guid: guid,
             system_guid: guid,
             vendor_id: MELLANOX,
@@ -94,12 +103,26 @@ impl Agent {
 
     pub fn switch(spec: NodeSpec, guid: u64) -> Self {
         let mut agent = Self::host(spec, guid);
-        agent.switch = Some(Box::new(Switch::new(TableKind::Linear)));
+        agent.node_type = NodeType::Switch;
+        agent.replace_tables(TableKind::Linear);
         agent.ports[0].become_management_port();
         agent.ports[1..]
             .iter_mut()
             .for_each(Port::become_external_port);
         agent
+    }
+
+    /// A router, which routes nothing.
+    pub fn router(spec: NodeSpec, guid: u64) -> Self {
+        Self {
+            node_type: NodeType::Router,
+            ..Self::host(spec, guid)
+        }
+    }
+
+    /// Gives a switch empty tables.
+    pub(crate) fn replace_tables(&mut self, kind: TableKind) {
+        self.switch = Some(Box::new(Switch::new(kind)));
     }
 
     /// Forgets everything but the GUIDs, on a host.

@@ -91,7 +91,7 @@ impl Agent {
         COUNTER_SELECT.copy(&asked, &mut block);
         for &(counter, bit, field) in layout {
             let value = &mut counters[counter as usize];
-            if request.method() == method::SET && COUNTER_SELECT.get(&asked) >> bit & 1 == 1 {
+            if request.method() == method::SET && (COUNTER_SELECT.get(&asked) >> bit) & 1 == 1 {
                 *value = 0;
             }
             field.set(&mut block, field.max().min(*value));

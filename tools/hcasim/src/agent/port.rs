@@ -169,7 +169,7 @@ impl Port {
 
     pub fn gid(&self, index: usize) -> Gid {
         let guid = self.guids.get(index).copied().unwrap_or(0);
-        (u128::from(self.get(GID_PREFIX)) << 64 | u128::from(guid)).to_be_bytes()
+        ((u128::from(self.get(GID_PREFIX)) << 64) | u128::from(guid)).to_be_bytes()
     }
 
     pub fn has_gid(&self, gid: &Gid) -> bool {

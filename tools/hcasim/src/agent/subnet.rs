@@ -85,7 +85,7 @@ impl Agent {
         let mut info = [0; 64];
         BASE_VERSION.set(&mut info, 1u8);
         CLASS_VERSION.set(&mut info, 1u8);
-        TYPE.set(&mut info, self.node_type());
+        TYPE.set(&mut info, self.node_type as u8);
         PORTS.set(&mut info, self.spec.ports);
         SYSTEM_GUID.set(&mut info, self.system_guid);
         NODE_GUID.set(&mut info, self.node_guid);
@@ -96,10 +96,6 @@ impl Agent {
         LOCAL_PORT.set(&mut info, port);
         VENDOR_ID.set(&mut info, self.vendor_id);
         info
-    }
-
-    pub(super) fn node_type(&self) -> u8 {
-        1 + u8::from(self.is_switch())
     }
 
     /// The port that a request is about: on a switch the one that it names, and on a host the one

@@ -115,7 +115,7 @@ impl Switch {
             usize::from(port) % PORTS_PER_MASK,
         );
         let mask = self.multicast[table].get(usize::from(lid.0 - Lid::FIRST_MULTICAST.0));
-        mask.is_some_and(|mask| mask >> bit & 1 == 1)
+        mask.is_some_and(|mask| (mask >> bit) & 1 == 1)
     }
 
     /// Serves the attributes that only a switch has.

@@ -27,7 +27,7 @@ impl Agent {
         let port = self.port(port);
         GENERIC.set(&mut notice, true);
         TYPE.set(&mut notice, kind);
-        PRODUCER.set(&mut notice, self.node_type());
+        PRODUCER.set(&mut notice, self.node_type as u8);
         NUMBER.set(&mut notice, number);
         ISSUER.set(&mut notice, port.lid().0);
         let mut trap =

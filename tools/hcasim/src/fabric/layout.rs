@@ -2,16 +2,18 @@
 
 //! Building a fabric around the adapters.
 
-use super::{End, Fabric, Node, NodeId};
+use super::{placement, End, Fabric, Node, NodeId};
 use crate::agent::{speed, Agent, NodeSpec};
 use anyhow::{ensure, Result};
+use fabric_files::{NodeKind, Topology};
 
 const FIRST_ADAPTER_GUID: u64 = 0x0002_c903_00a0_0000;
 const SWITCH_GUID: u64 = 0x0002_c902_00b0_0000;
 const SWITCH_PORTS: u8 = 36;
+const SWITCH_DEVICE_ID: u16 = 0xbd36;
 
 /// Traps, SL-to-VL tables and a system image GUID.
-const CAPABILITIES: u32 = 1 << 3 | 1 << 6 | 1 << 11;
+const CAPABILITIES: u32 = (1 << 3) | (1 << 6) | (1 << 11);
 
 /// A switch or a stand-in host.
 fn plain_node(ports: u8, device_id: u16, description: &str) -> NodeSpec {
@@ -25,6 +27,35 @@ fn plain_node(ports: u8, device_id: u16, description: &str) -> NodeSpec {
         capability_mask: CAPABILITIES,
         description: description.into(),
     }
+}
+
+fn adapter_agent(spec: NodeSpec, adapter: usize) -> Agent {
+    Agent::host(spec, FIRST_ADAPTER_GUID + 0x10 * adapter as u64)
+}
+
+/// The agent for a node of a topology, or for the adapter that takes its place and its identity.
+fn agent_for(node: &fabric_files::Node, adapter: Option<(usize, &NodeSpec)>) -> Agent {
+    let plain = plain_node(node.port_count(), node.device_id, &node.description);
+    let mut agent = match (adapter, node.kind) {
+        (Some((number, spec)), _) => adapter_agent(
+            NodeSpec {
+                description: plain.description,
+                ..spec.clone()
+            },
+            number,
+        ),
+        (None, NodeKind::Adapter) => Agent::host(plain, node.guid),
+        (None, NodeKind::Switch) => Agent::switch(plain, node.guid),
+        (None, NodeKind::Router) => Agent::router(plain, node.guid),
+    };
+    (agent.node_guid, agent.system_guid) = (node.guid, node.system_guid);
+    if adapter.is_none() {
+        agent.vendor_id = node.vendor_id;
+    }
+    for (number, port) in (0..=agent.port_count()).zip(&node.ports) {
+        agent.port_mut(number).set_guid(port.guid);
+    }
+    agent
 }
 
 impl Fabric {
@@ -47,7 +78,7 @@ impl Fabric {
     pub fn one_switch(adapters: &[Option<NodeSpec>]) -> Result<Self> {
         let mut fabric = Self::new(adapters.len());
         let agent = Agent::switch(
-            plain_node(SWITCH_PORTS, 0xbd36, "hcasim switch"),
+            plain_node(SWITCH_PORTS, SWITCH_DEVICE_ID, "hcasim switch"),
             SWITCH_GUID,
         );
         let mut socket = End {
@@ -56,7 +87,7 @@ impl Fabric {
         };
         for (adapter, spec) in adapters.iter().enumerate() {
             let Some(spec) = spec else { continue };
-            let agent = Agent::host(spec.clone(), FIRST_ADAPTER_GUID + 0x10 * adapter as u64);
+            let agent = adapter_agent(spec.clone(), adapter);
             let node = fabric.add(agent, &format!("hca{adapter}"), Some(adapter));
             for port in 1..=spec.ports {
                 socket.port += 1;
@@ -67,6 +98,36 @@ impl Fabric {
                 fabric.connect(End { node, port }, socket);
             }
         }
+        Ok(fabric)
+    }
+
+    /// The fabric of a topology, with stand-ins for all hosts but those that become the adapters.
+    pub fn from_topology(topology: &Topology, adapters: &[Option<NodeSpec>]) -> Result<Self> {
+        let mut fabric = Self::new(adapters.len());
+        let adapters = adapters
+            .iter()
+            .enumerate()
+            .filter_map(|(number, spec)| Some((number, spec.as_ref()?)));
+        let places = placement::far_apart(topology, adapters.clone().map(|(_, spec)| spec.ports))?;
+        for (index, node) in topology.nodes.iter().enumerate() {
+            let adapter = adapters
+                .clone()
+                .zip(&places)
+                .find(|(_, &place)| place == index)
+                .map(|(adapter, _)| adapter);
+            fabric.add(
+                agent_for(node, adapter),
+                &node.name,
+                adapter.map(|(number, _)| number),
+            );
+        }
+        let end = |end: fabric_files::End| End {
+            node: NodeId(end.node),
+            port: end.port,
+        };
+        topology
+            .links()
+            .for_each(|(a, b)| fabric.connect(end(a), end(b)));
         Ok(fabric)
     }
 }

@@ -7,6 +7,8 @@ mod directed;
 mod forwarding;
 mod layout;
 mod links;
+mod placement;
+mod survey;
 
 pub use census::Census;
 
@@ -39,6 +41,7 @@ struct Node {
 }
 
 /// Something that an adapter's model must hear of.
+#[expect(clippy::large_enum_variant, reason = "nearly all news is packets")]
 pub enum News {
     Packet(Packet),
     State(PortState),

@@ -24,7 +24,7 @@ pub fn invariant(packet: &[u8], has_grh: bool) -> [u8; 4] {
 /// The CRC of everything before it, with the polynomial 0x100b.
 pub fn variant(packet: &[u8]) -> [u8; 2] {
     const POLYNOMIAL: u16 = 0x100b_u16.reverse_bits();
-    let shift = |crc: u16, _| crc >> 1 ^ if crc & 1 == 1 { POLYNOMIAL } else { 0 };
+    let shift = |crc: u16, _| (crc >> 1) ^ if crc & 1 == 1 { POLYNOMIAL } else { 0 };
     let crc = packet
         .iter()
         .fold(!0, |crc, &byte| (0..8).fold(crc ^ u16::from(byte), shift));

@@ -16,7 +16,7 @@ const INTERRUPT: usize = 0x3c;
 
 const COMMAND_MEMORY: u32 = 1 << 1;
 const COMMAND_MASTER: u32 = 1 << 2;
-const COMMAND_ERROR_REPORTS: u32 = 1 << 6 | 1 << 8;
+const COMMAND_ERROR_REPORTS: u32 = (1 << 6) | (1 << 8);
 const COMMAND_NO_INTX: u32 = 1 << 10;
 const STATUS_INTERRUPT: u8 = 1 << 3;
 const STATUS_CAPABILITIES: u8 = 1 << 4;
@@ -29,7 +29,7 @@ const VPD_FLAG: u32 = 1 << 31;
 const EXPRESS_DEVICE_CONTROL: usize = 0x08;
 const EXPRESS_LINK_CONTROL: usize = 0x10;
 /// Eight lanes at 2.5 GT/s.
-const EXPRESS_LINK: u32 = 8 << 4 | 1;
+const EXPRESS_LINK: u32 = (8 << 4) | 1;
 
 pub struct Config {
     bytes: Vec<u8>,
@@ -67,14 +67,14 @@ impl Config {
             msix: None,
             vpd: None,
         };
-        let ids = u32::from(description.device) << 16 | u32::from(description.vendor);
+        let ids = (u32::from(description.device) << 16) | u32::from(description.vendor);
         config.define(0, ids, 0);
         config.define(SUBSYSTEM, ids, 0);
         let command = COMMAND_MEMORY | COMMAND_MASTER | COMMAND_ERROR_REPORTS | COMMAND_NO_INTX;
         config.define(COMMAND, 0, command);
         config.define(
             CLASS,
-            description.class << 8 | u32::from(description.revision),
+            (description.class << 8) | u32::from(description.revision),
             0,
         );
         config.define(CACHE_LINE, 0, 0xffff);
@@ -119,7 +119,7 @@ impl Config {
         match capability {
             Capability::PowerManagement => {
                 // Version 3. The state survives a return to D0.
-                self.define(at, 3 << 16 | 0x01, 0);
+                self.define(at, (3 << 16) | 0x01, 0);
                 self.define(at + 4, 1 << 3, 0b11);
             }
             Capability::Vpd(contents) => {
@@ -128,7 +128,7 @@ impl Config {
             }
             Capability::Express => {
                 // A version 1 endpoint, with payloads of up to 256 bytes and reads of 512.
-                self.define(at, 1 << 16 | 0x10, 0);
+                self.define(at, (1 << 16) | 0x10, 0);
                 self.define(at + 4, 1, 0);
                 self.define(at + EXPRESS_DEVICE_CONTROL, 2 << 12, 0x7fff);
                 self.define(at + 0x0c, EXPRESS_LINK, 0);
@@ -143,7 +143,7 @@ impl Config {
             } => {
                 self.define(
                     at,
-                    u32::from(vectors - 1) << 16 | 0x11,
+                    (u32::from(vectors - 1) << 16) | 0x11,
                     MSIX_ENABLE | MSIX_MASK_ALL,
                 );
                 self.define(at + 4, table | u32::from(bar), 0);
@@ -220,7 +220,8 @@ impl Config {
                 } else {
                     0
                 };
-                (u64::from(high) << 32 | u64::from(self.word(bar_register(bar)))) & !(bar.size - 1)
+                ((u64::from(high) << 32) | u64::from(self.word(bar_register(bar))))
+                    & !(bar.size - 1)
             })
     }
 
