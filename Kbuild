@@ -18,3 +18,13 @@ rdma_rs-y := rust/helpers/helpers.o
 $(call crate,rdma_rs,rdma_bindings,rust/bindings/lib.rs,)
 $(call crate,rdma_rs,rdma,rust/rdma/lib.rs,rdma_bindings)
 $(call export-symbols,rdma_rs)
+
+obj-$(CONFIG_INFINIBAND_MLX_HCA) += mlx_hca.o
+$(call crate,mlx_hca,mlx_hca,drivers/infiniband/hw/mlx_hca/lib.rs,rdma)
+$(call export-symbols,mlx_hca)
+
+obj-$(CONFIG_INFINIBAND_HERMON) += ib_hermon.o
+$(call crate,ib_hermon,ib_hermon,drivers/infiniband/hw/hermon/lib.rs,rdma mlx_hca)
+
+obj-$(CONFIG_INFINIBAND_ARBEL) += ib_arbel.o
+$(call crate,ib_arbel,ib_arbel,drivers/infiniband/hw/arbel/lib.rs,rdma mlx_hca)

@@ -12,6 +12,7 @@ mod irq;
 mod layout;
 mod mmio;
 pub mod pci;
+mod ranges;
 mod table;
 mod work;
 
@@ -21,6 +22,7 @@ pub use self::{
     irq::{Irq, IrqHandler, Vectors},
     layout::{Field, Layout, Words},
     mmio::Mmio,
+    ranges::Ranges,
     table::Table,
     work::{Work, WorkHandler},
 };
@@ -58,9 +60,18 @@ fn stray_access() {
 /// Whether `size` bytes at `offset` lie within `len` bytes, and `offset` is a multiple of `align`.
 #[inline(always)]
 fn fits(offset: usize, size: usize, align: usize, len: usize) -> bool {
-    let fits = offset % align == 0 && offset <= len && size <= len - offset;
-    if !fits {
+    is_sound(offset % align == 0 && offset <= len && size <= len - offset)
+}
+
+#[inline(always)]
+fn is_aligned<T>(address: *mut T) -> bool {
+    is_sound(address.is_aligned())
+}
+
+#[inline(always)]
+fn is_sound(condition: bool) -> bool {
+    if !condition {
         stray_access();
     }
-    fits
+    condition
 }

@@ -6,7 +6,7 @@ use core::{marker::PhantomData, ptr::NonNull};
 
 use kernel::{bindings, page::PAGE_SIZE, prelude::*, sync::Arc};
 
-use super::{fits, pci::Function, Layout};
+use super::{fits, is_aligned, pci::Function, Layout};
 
 /// Zeroed coherent memory, contiguous for the device and aligned to its size.
 ///
@@ -247,8 +247,7 @@ impl<'a> DmaView<'a> {
             return 0;
         };
         let start = start.cast::<u64>();
-        if !start.is_aligned() {
-            super::stray_access();
+        if !is_aligned(start.as_ptr()) {
             return 0;
         }
         for index in 0..limit {

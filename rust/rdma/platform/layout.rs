@@ -18,6 +18,18 @@ pub trait Layout: Copy {
     /// The words, in the device's byte order.
     fn words_mut(&mut self) -> &mut [u32];
 
+    /// The number that a one-word structure is, as a register takes it.
+    #[inline(always)]
+    fn value(&self) -> u32 {
+        u32::from_be(self.cast::<[u32; 1]>()[0])
+    }
+
+    /// The one-word structure that a register's `value` is.
+    #[inline(always)]
+    fn from_value(value: u32) -> Self {
+        [value.to_be()].cast()
+    }
+
     /// The same bytes, seen through another layout of the same size.
     #[inline]
     fn cast<L: Layout>(&self) -> L {

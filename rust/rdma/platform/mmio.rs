@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 
 use kernel::{bindings, prelude::*, sync::Arc};
 
-use super::{fits, pci::Function};
+use super::{fits, is_aligned, pci::Function};
 
 /// Big-endian registers of a device.
 ///
@@ -16,8 +16,7 @@ use super::{fits, pci::Function};
 ///
 /// # Invariants
 ///
-/// `start` is 8-byte aligned, and is what `ioremap` returned for `size` bytes of a BAR of
-/// `_function`.
+/// `start` is what `ioremap` returned for `size` bytes of a BAR of `_function`.
 pub struct Mmio {
     start: NonNull<u8>,
     size: usize,
@@ -32,11 +31,11 @@ unsafe impl Sync for Mmio {}
 impl Mmio {
     /// Maps `size` bytes at `offset` in BAR `bar`.
     ///
-    /// Fails with `ERANGE` if the BAR lacks them, or `offset` is not a multiple of 8.
+    /// Fails with `ERANGE` if the BAR lacks them, or `offset` is not a multiple of 4.
     pub fn new(function: &Arc<Function>, bar: u32, offset: u64, size: usize) -> Result<Self> {
         let range = function.bar(bar).ok_or(ERANGE)?;
         let room = (range.end - range.start).checked_sub(offset);
-        if size == 0 || offset % 8 != 0 || room.is_none_or(|room| size as u64 > room) {
+        if size == 0 || offset % 4 != 0 || room.is_none_or(|room| size as u64 > room) {
             return Err(ERANGE);
         }
         // SAFETY: The range lies in a memory BAR, which `function` has reserved.
@@ -57,8 +56,9 @@ impl Mmio {
 
     #[inline(always)]
     fn register<T>(&self, offset: usize) -> Option<*mut c_void> {
-        fits(offset, size_of::<T>(), size_of::<T>(), self.size)
-            .then(|| self.start.as_ptr().wrapping_add(offset).cast())
+        let address = self.start.as_ptr().wrapping_add(offset).cast::<T>();
+        (fits(offset, size_of::<T>(), 1, self.size) && is_aligned(address))
+            .then_some(address.cast())
     }
 
     /// Reads 32 bits.

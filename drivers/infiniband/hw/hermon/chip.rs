@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Hermon's part of the control path.
+
+use core::ops::RangeInclusive;
+
+use kernel::{prelude::*, sync::Arc};
+use mlx_hca::{
+    command::{Command, Commands, Mailbox},
+    eq::{EqContext, EqSpec, Ownership},
+    icm::{Plan, EXTRA_TABLES},
+    limits::{is_entry_size, Limits, PortLimits, PowerOfTwo},
+    multicast::Membership,
+    port::{PortParameters, PortSettings},
+    refuse,
+    region::{Mpt, Regions},
+    Chip, Family, FirmwareInfo, Location,
+};
+use rdma::{
+    ib::Port,
+    layout,
+    platform::{pci::Function, Layout},
+};
+
+use crate::{eq, icm, port};
+
+const MOD_STAT_CFG: Command<Mailbox<StaticConfig>, ()> = Command::new("MOD_STAT_CFG", 0x34);
+const SET_NODE: Command<Mailbox<NodeSettings>, ()> = Command::new("SET_NODE", 0x5a);
+/// The modifier of SET_NODE that changes the description.
+const NODE_DESCRIPTION: u32 = 1;
+
+const INTERFACE_REVISIONS: RangeInclusive<u16> = 2..=3;
+const LOG_MULTICAST_ENTRY_SIZES: RangeInclusive<u32> = 6..=12;
+
+layout! {
+    /// Hermon's own fields in the reply to QUERY_FW.
+    struct HermonFirmware[0x100] {
+        0x08 15:0 interface_revision: u16;
+    }
+
+    /// Hermon's own fields in the reply to QUERY_DEV_CAP.
+    pub(crate) struct Capabilities[0x100] {
+        0x38 28:24 max_message_size: PowerOfTwo;
+        0x44 3:3 has_xrc: bool;
+        0x4c 31:31 has_blueflame: bool;
+        0x4c 20:16 blueflame_register_size: PowerOfTwo;
+        0x64 15:12 reserved_xrc_domains: u16;
+        0x80 31:16 responder_entry_size: usize;
+        0x84 31:16 auxiliary_entry_size: usize;
+        0x8c 15:0 control_mpt_entry_size: usize;
+        0x90 31:16 mtt_entry_size: usize;
+    }
+
+    struct StaticConfig[0x100] {
+        0x00 8:8 changes_page_size: bool;
+        /// In units of 4 KiB.
+        0x00 7:0 log_page_size: u8;
+    }
+
+    struct NodeSettings[0x100] {
+        0x00 description: [u8; 64];
+    }
+
+    /// Hermon's own fields in the entry of a region.
+    struct HermonMpt[0x40] {
+        0x0c 25:25 allows_remote_invalidate: bool;
+        0x0c 24:24 allows_invalidate: bool;
+        0x38 20:0 page_shift: u32;
+    }
+}
+
+/// One Hermon card.
+pub(crate) struct Hermon {
+    function: Arc<Function>,
+    /// Interface revision 2 has other port commands.
+    has_old_ports: bool,
+    capabilities: Capabilities,
+}
+
+impl Hermon {
+    /// What the firmware says that the card can do, beyond the shared limits.
+    pub(crate) fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+}
+
+impl Chip for Hermon {
+    type Variant = ();
+    type Eq = eq::Doorbell;
+
+    const FAMILY: Family = Family {
+        name: "hermon",
+        has_semaphores: true,
+        has_toggle: true,
+        telling_error_words: 1,
+        event_ownership: Ownership::Alternating,
+        membership: Membership::Counted,
+        special_qp_commands: 1,
+        has_vendor_smps: true,
+        has_congestion_agent: true,
+        qps: 1 << 18,
+        srqs: 1 << 16,
+        cqs: 1 << 16,
+        eqs: 128,
+        mpts: 1 << 19,
+        rd_atomic: 16,
+    };
+
+    fn locate(offset: u64, bar_field: u8) -> Location {
+        // The field counts 64-bit BARs.
+        let bar = 2 * u32::from(bar_field);
+        Location { bar, offset }
+    }
+
+    fn new((): (), commands: &Arc<Commands>, firmware: &FirmwareInfo) -> Result<Self> {
+        let revision = firmware.cast::<HermonFirmware>().interface_revision();
+        if !INTERFACE_REVISIONS.contains(&revision) {
+            refuse!(
+                commands.device(),
+                "firmware {} has command interface revision {}; revision 2 or 3 is needed",
+                firmware.version(),
+                revision
+            );
+        }
+        Ok(Self {
+            function: commands.card().function().clone(),
+            has_old_ports: revision == 2,
+            capabilities: Capabilities::zeroed(),
+        })
+    }
+
+    fn configure(&self, commands: &Commands) {
+        let smallest_pages = StaticConfig::zeroed().with_changes_page_size(true);
+        // If this fails, the limits show whether the page size is usable all the same.
+        let _ = commands.run(MOD_STAT_CFG, 0, &smallest_pages);
+    }
+
+    fn refine_limits(&mut self, commands: &Commands, limits: &mut Limits) -> Result {
+        let own: Capabilities = limits.reported.cast();
+        let entry_sizes = [own.auxiliary_entry_size(), own.control_mpt_entry_size()];
+        if !entry_sizes.into_iter().all(is_entry_size) || own.mtt_entry_size() != size_of::<u64>() {
+            refuse!(
+                commands.device(),
+                "the firmware reports unusable limits for context sizes"
+            );
+        }
+        let log_entry_size = crate::module_parameters::log_multicast_entry_size.value();
+        if !LOG_MULTICAST_ENTRY_SIZES.contains(&log_entry_size) {
+            refuse!(
+                commands.device(),
+                "log_multicast_entry_size must be from 6 to 12"
+            );
+        }
+        self.capabilities = own;
+        limits.multicast_entry_size = 1 << log_entry_size;
+        limits.responder_entry_size = own.responder_entry_size();
+        limits.max_message_size = own.max_message_size().0;
+        eq::reserve_doorbells(limits);
+        match self.has_old_ports {
+            true => Ok(()),
+            false => port::query_limits(commands, limits),
+        }
+    }
+
+    fn extra_tables(&self, limits: &Limits) -> [u64; EXTRA_TABLES] {
+        icm::sizes(self.capabilities(), limits)
+    }
+
+    fn finish_plan(
+        &mut self,
+        limits: &Limits,
+        bases: [u64; EXTRA_TABLES],
+        plan: &mut Plan,
+    ) -> Result {
+        icm::finish(self.capabilities(), limits, bases, plan)
+    }
+
+    fn finish_mpt(&self, mpt: Mpt, page_shift: u32) -> Mpt {
+        mpt.cast::<HermonMpt>()
+            .with_allows_invalidate(true)
+            .with_allows_remote_invalidate(true)
+            .with_page_shift(page_shift)
+            .cast()
+    }
+
+    fn new_eq(&self, _regions: &Regions, spec: EqSpec) -> Result<(eq::Doorbell, EqContext)> {
+        eq::Doorbell::new(&self.function, spec)
+    }
+
+    #[inline]
+    fn ring_eq(eq: &eq::Doorbell, consumed: u32, arm: bool) {
+        eq.ring(consumed, arm);
+    }
+
+    fn prepare_port(&self, commands: &Commands, port: Port, capabilities: u32) -> Result {
+        port::prepare(commands, port, capabilities)
+    }
+
+    fn finish_port_parameters(
+        &self,
+        shared: PortParameters,
+        limits: &PortLimits,
+    ) -> Option<PortParameters> {
+        self.has_old_ports
+            .then(|| port::old_parameters(shared, limits))
+    }
+
+    fn finish_port_settings(&self, shared: PortSettings) -> PortSettings {
+        match self.has_old_ports {
+            true => port::old_settings(shared),
+            false => shared,
+        }
+    }
+
+    fn describe_node(&self, commands: &Commands, description: &[u8; 64]) {
+        // This only lets the firmware send a trap about the change. Old firmware cannot.
+        let settings = NodeSettings::zeroed().with_description(*description);
+        let _ = commands.run(SET_NODE, NODE_DESCRIPTION, &settings);
+    }
+}

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The context tables and the INIT_HCA parameters that only Hermon has.
+
+use kernel::{page::PAGE_SHIFT, prelude::*};
+use mlx_hca::{
+    icm::{Plan, Region, EXTRA_TABLES, ICM_PAGE_SHIFT},
+    limits::Limits,
+    multicast,
+};
+use rdma::{
+    layout,
+    platform::{Layout, CACHE_LINE},
+};
+
+use crate::chip::Capabilities;
+
+/// Each queue has a control MPT for its ring. There is room for this many of each kind of queue.
+const CONTROL_MPTS: u64 = 1 << 24;
+const QUEUE_KINDS: u64 = 4;
+
+const INIT_VERSION: u8 = 2;
+
+layout! {
+    /// Hermon's own parameters of INIT_HCA.
+    struct InitHca[0x200] {
+        0x00 31:24 version: u8;
+        /// In units of 16 bytes.
+        0x0c 15:13 log_cache_line: u32;
+        0x0c 12:12 has_cache_line: bool;
+        0x70 63:0 auxiliary_base: u64;
+        0x94 2:0 log_rd_atomic: u32;
+        0xd0 4:0 log_multicast_entry_size: u32;
+        0xd4 4:0 log_multicast_buckets: u32;
+        0x108 63:0 control_mpt_base: u64;
+        0x128 15:8 log_uars: u32;
+        /// In units of 4 KiB.
+        0x128 7:0 log_uar_size: u32;
+    }
+}
+
+pub(crate) fn sizes(own: &Capabilities, limits: &Limits) -> [u64; EXTRA_TABLES] {
+    let control_mpts = own.control_mpt_entry_size() as u64 * CONTROL_MPTS * QUEUE_KINDS;
+    let auxiliary = own.auxiliary_entry_size() as u64 * u64::from(limits.qps.end);
+    [control_mpts, auxiliary, 0, 0]
+}
+
+pub(crate) fn finish(
+    own: &Capabilities,
+    limits: &Limits,
+    bases: [u64; EXTRA_TABLES],
+    plan: &mut Plan,
+) -> Result {
+    let [control_mpt_base, auxiliary_base, ..] = bases;
+    let auxiliary = Region {
+        base: auxiliary_base,
+        entry_size: own.auxiliary_entry_size(),
+    };
+    plan.qp.push(auxiliary, GFP_KERNEL)?;
+
+    let entry_size = own.control_mpt_entry_size();
+    let queues = [&mut plan.qp, &mut plan.srq, &mut plan.cq, &mut plan.eq];
+    for (kind, regions) in (0..).zip(queues) {
+        let base = control_mpt_base + kind * CONTROL_MPTS * entry_size as u64;
+        regions.push(Region { base, entry_size }, GFP_KERNEL)?;
+    }
+
+    plan.init = plan
+        .init
+        .cast::<InitHca>()
+        .with_version(INIT_VERSION)
+        .with_has_cache_line(true)
+        .with_log_cache_line((CACHE_LINE / 16).ilog2())
+        .with_auxiliary_base(auxiliary_base)
+        .with_log_rd_atomic(limits.max_responder_rd_atomic.ilog2())
+        .with_log_multicast_entry_size(limits.multicast_entry_size.ilog2())
+        .with_log_multicast_buckets(multicast::BUCKETS.ilog2())
+        .with_control_mpt_base(control_mpt_base)
+        .with_log_uars(limits.uars.end.ilog2())
+        .with_log_uar_size(PAGE_SHIFT as u32 - ICM_PAGE_SHIFT)
+        .cast();
+    Ok(())
+}

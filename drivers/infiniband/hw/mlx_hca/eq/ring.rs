@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ring of an event queue.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        barrier::{dma_mb, mb, Read, Write},
+    },
+};
+use rdma::platform::{DmaView, Layout};
+
+use super::event::Eqe;
+
+/// Entries that a queue has beyond those that can be pending. The card is told of progress at
+/// least this often, or it would take the queue for full.
+pub(super) const SPARE_ENTRIES: u32 = 128;
+
+const OWNER_WORD: usize = Eqe::SIZE - 4;
+const OWNER_BIT: u32 = 0x80;
+
+/// How the owner bit of an entry tells that the card has written it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ownership {
+    /// The card clears the bit, and the driver sets it again.
+    HandedBack,
+    /// The card writes zero on the first lap, one on the second, and so on.
+    Alternating,
+}
+
+/// The consumer's state. Only the queue's interrupt handler advances it.
+pub(super) struct Ring {
+    entries: u32,
+    ownership: Ownership,
+    consumed: Atomic<u32>,
+}
+
+impl Ring {
+    /// Gives every entry to the card. `memory` finds a byte offset in the ring.
+    pub(super) fn new<'a>(
+        entries: u32,
+        ownership: Ownership,
+        memory: impl Fn(usize) -> DmaView<'a>,
+    ) -> Self {
+        for index in 0..entries as usize {
+            memory(index * Eqe::SIZE).write32(OWNER_WORD, OWNER_BIT);
+        }
+        Self {
+            entries,
+            ownership,
+            consumed: Atomic::new(0),
+        }
+    }
+
+    /// Handles new entries, at most a lap of them whatever the card does. Returns whether it found
+    /// any. `report` gets the consumer index, and whether to arm the queue.
+    #[inline]
+    pub(super) fn drain<'a>(
+        &self,
+        memory: impl Fn(usize) -> DmaView<'a>,
+        mut handle: impl FnMut(&Eqe),
+        mut report: impl FnMut(u32, bool),
+    ) -> bool {
+        let is_handed_back = self.ownership == Ownership::HandedBack;
+        let mut report = |consumed, arm| {
+            if is_handed_back {
+                // Orders the owner bits that were handed back before the consumer index, which lets
+                // the card write those entries again.
+                mb(Write);
+            }
+            report(consumed, arm);
+        };
+        let first = self.consumed.load(Relaxed);
+        let mut consumed = first;
+        for count in 1..=self.entries {
+            let entry = memory((consumed & (self.entries - 1)) as usize * Eqe::SIZE);
+            let bit_when_new = !is_handed_back && consumed & self.entries != 0;
+            if (entry.read32(OWNER_WORD) & OWNER_BIT != 0) != bit_when_new {
+                break;
+            }
+            // Orders the read of the owner bit, which the card writes last, before the reads of the
+            // rest of the entry.
+            dma_mb(Read);
+            handle(&entry.read(0));
+            if is_handed_back {
+                entry.write32(OWNER_WORD, OWNER_BIT);
+            }
+            consumed = consumed.wrapping_add(1);
+            if count % SPARE_ENTRIES == 0 {
+                report(consumed, false);
+            }
+        }
+        self.consumed.store(consumed, Relaxed);
+        report(consumed, true);
+        consumed != first
+    }
+}
+
+#[kunit_tests(mlx_hca_event_ring)]
+mod tests {
+    use super::*;
+
+    const ENTRIES: u32 = 256;
+
+    fn memory() -> Result<KVec<u64>> {
+        Ok(KVec::from_elem(
+            0,
+            ENTRIES as usize * Eqe::SIZE / 8,
+            GFP_KERNEL,
+        )?)
+    }
+
+    /// Writes event number `index`, as the card does.
+    fn produce(view: DmaView<'_>, ownership: Ownership, index: u32) {
+        let entry = view.at((index % ENTRIES) as usize * Eqe::SIZE);
+        let is_odd_lap = ownership == Ownership::Alternating && index & ENTRIES != 0;
+        entry.write(0, &Eqe::zeroed().with_object(index));
+        entry.write32(OWNER_WORD, if is_odd_lap { OWNER_BIT } else { 0 });
+    }
+
+    #[test]
+    fn events_come_once_and_in_order_across_laps() -> Result {
+        for ownership in [Ownership::HandedBack, Ownership::Alternating] {
+            let mut memory = memory()?;
+            let view = DmaView::over(&mut memory);
+            let ring = Ring::new(ENTRIES, ownership, |offset| view.at(offset));
+            // This is an even lap, and the index wraps during the test.
+            let mut next = 0u32.wrapping_sub(2 * ENTRIES);
+            ring.consumed.store(next, Relaxed);
+            for batch in [0, 1, 200, 0, 256, 100, 200] {
+                (0..batch).for_each(|i| produce(view, ownership, next.wrapping_add(i)));
+                let end = next.wrapping_add(batch);
+                let mut is_ordered = true;
+                let handle = |event: &Eqe| {
+                    is_ordered &= event.object() == next & 0xff_ffff;
+                    next = next.wrapping_add(1);
+                };
+                let found = ring.drain(|offset| view.at(offset), handle, |_, _| {});
+                assert_eq!((found, is_ordered, next), (batch > 0, true, end));
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn entries_go_back_before_each_report() -> Result {
+        let mut memory = memory()?;
+        let view = DmaView::over(&mut memory);
+        let ring = Ring::new(ENTRIES, Ownership::HandedBack, |offset| view.at(offset));
+        (0..130).for_each(|index| produce(view, Ownership::HandedBack, index));
+        let mut reports = KVec::with_capacity(3, GFP_KERNEL)?;
+        let report = |consumed: u32, arm| {
+            let last = view.read32((consumed as usize - 1) * Eqe::SIZE + OWNER_WORD);
+            let _ = reports.push_within_capacity((consumed, arm, last));
+        };
+        ring.drain(|offset| view.at(offset), |_| {}, report);
+        assert!(reports[..] == [(128, false, OWNER_BIT), (130, true, OWNER_BIT)]);
+        Ok(())
+    }
+
+    #[test]
+    fn an_endless_card_gets_one_lap() -> Result {
+        let mut memory = memory()?;
+        let view = DmaView::over(&mut memory);
+        let ring = Ring::new(ENTRIES, Ownership::Alternating, |offset| view.at(offset));
+        let mut handled = 0;
+        produce(view, Ownership::Alternating, 0);
+        let handle = |_: &Eqe| {
+            handled += 1;
+            produce(view, Ownership::Alternating, handled);
+        };
+        ring.drain(|offset| view.at(offset), handle, |_, _| {});
+        assert_eq!(handled, ENTRIES);
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The translation table, through which the card finds the pages of regions and queues.
+
+use core::ops::Range;
+
+use kernel::{
+    prelude::*,
+    sync::{
+        barrier::{dma_mb, Write},
+        Arc,
+    },
+};
+use rdma::platform::Ranges;
+
+use crate::{command::Commands, icm};
+
+/// An entry is the bus address of a page, with a flag in its low bit.
+pub(crate) const MTT_ENTRY_SIZE: usize = 8;
+/// Runs of entries start at a multiple of this, which Arbel requires.
+pub(crate) const MTT_SEGMENT: u32 = 8;
+
+const PRESENT: u64 = 1;
+const ENTRIES_PER_CHUNK: usize = 1 << 15;
+
+/// Hands out runs of entries.
+#[pin_data]
+struct Runs {
+    #[pin]
+    taken: Ranges,
+    usable: Range<u32>,
+}
+
+impl Runs {
+    fn new(usable: Range<u32>) -> impl PinInit<Self> {
+        pin_init!(Self { taken <- Ranges::new(), usable })
+    }
+
+    fn take(&self, count: usize) -> Result<Range<u32>> {
+        if count == 0 {
+            return Err(EINVAL);
+        }
+        if count > self.usable.len() {
+            return Err(ENOMEM);
+        }
+        let size = count.next_multiple_of(MTT_SEGMENT as usize);
+        let within = self.usable.start as usize..self.usable.end as usize;
+        let start = self.taken.take(size, within)?;
+        Ok(start as u32..(start + count) as u32)
+    }
+
+    fn free(&self, run: &Range<u32>) {
+        self.taken.free(run.start as usize);
+    }
+}
+
+#[pin_data]
+pub(crate) struct MttTable {
+    #[pin]
+    runs: Runs,
+    entries: Arc<icm::Table>,
+    origin: u64,
+}
+
+impl MttTable {
+    pub(crate) fn new(
+        commands: &Arc<Commands>,
+        plan: &icm::Plan,
+        usable: Range<u32>,
+    ) -> Result<Arc<Self>> {
+        let entries = icm::Table::new(commands, &[plan.mtt], usable.clone(), ENTRIES_PER_CHUNK)?;
+        let origin = plan.mtt_origin;
+        Arc::pin_init(
+            pin_init!(Self { runs <- Runs::new(usable), entries, origin }),
+            GFP_KERNEL,
+        )
+    }
+
+    /// Translates the first `count` of `pages`, which are `1 << page_shift` bytes each.
+    pub(crate) fn translate(
+        self: &Arc<Self>,
+        count: usize,
+        page_shift: u32,
+        pages: impl Iterator<Item = u64>,
+    ) -> Result<Mtt> {
+        let run = self.runs.take(count)?;
+        self.entries
+            .acquire(run.clone())
+            .inspect_err(|_| self.runs.free(&run))?;
+        let mtt = Mtt {
+            table: self.clone(),
+            run,
+            page_shift,
+        };
+        // The table is host memory, so entries are stored in place and need no command.
+        let mut entries = pages.map(|page| page | PRESENT);
+        let mut left = mtt.run.clone();
+        while !left.is_empty() {
+            let written = self.entries.with(left.start, |view| {
+                view.write64_each(
+                    0,
+                    left.len().min(view.size() / MTT_ENTRY_SIZE),
+                    &mut entries,
+                )
+            });
+            left.start += written.filter(|&count| count > 0).ok_or(EINVAL)? as u32;
+        }
+        // Orders the entries before the mailbox and the command that tell the card about them.
+        dma_mb(Write);
+        Ok(mtt)
+    }
+}
+
+/// A run of translation entries. Dropping it may sleep, and the card must be done with it.
+pub struct Mtt {
+    table: Arc<MttTable>,
+    run: Range<u32>,
+    page_shift: u32,
+}
+
+impl Mtt {
+    /// The address by which a context of this chip refers to the run.
+    pub fn address(&self) -> u64 {
+        self.table.origin + u64::from(self.run.start) * MTT_ENTRY_SIZE as u64
+    }
+
+    /// The logarithm of the size of each page.
+    pub fn page_shift(&self) -> u32 {
+        self.page_shift
+    }
+}
+
+impl Drop for Mtt {
+    fn drop(&mut self) {
+        self.table.entries.release(self.run.clone());
+        self.table.runs.free(&self.run);
+    }
+}
+
+#[kunit_tests(mlx_hca_mtt)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_start_on_segments_and_reuse_gaps() -> Result {
+        let runs = KBox::pin_init(Runs::new(16..128), GFP_KERNEL)?;
+        let (first, second) = (runs.take(9)?, runs.take(1)?);
+        assert_eq!((first.clone(), second), (16..25, 32..33));
+        runs.free(&first);
+        assert_eq!(runs.take(17)?, 40..57);
+        assert_eq!(runs.take(16)?, 16..32);
+        Ok(())
+    }
+
+    #[test]
+    fn an_exhausted_table_recovers() -> Result {
+        let runs = KBox::pin_init(Runs::new(16..128), GFP_KERNEL)?;
+        assert_eq!(runs.take(usize::MAX), Err(ENOMEM));
+        let all = runs.take(112)?;
+        assert_eq!(runs.take(1), Err(ENOMEM));
+        runs.free(&all);
+        assert_eq!(runs.take(112)?, all);
+        Ok(())
+    }
+}
