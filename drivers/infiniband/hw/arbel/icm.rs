@@ -85,8 +85,8 @@ pub(crate) fn sizes(limits: &Limits) -> [u64; EXTRA_TABLES] {
 fn uar_parameters(uars: u32, scratch_base: u64, context_base: u64) -> UarParameters {
     UarParameters::zeroed()
         .with_uar_page_sz(PAGE_SHIFT as u32 - ICM_PAGE_SHIFT)
-        .with_log_max_uars(uars.ilog2())
-        .with_log_uar_entry_sz((UAR_CONTEXT_SIZE / ICM_PAGE_SIZE).ilog2())
+        .with_log_max_uars(uars.trailing_zeros())
+        .with_log_uar_entry_sz((UAR_CONTEXT_SIZE / ICM_PAGE_SIZE).trailing_zeros())
         .with_uar_scratch_base_addr_h(scratch_base >> 32)
         .with_uar_scratch_base_addr_l(scratch_base)
         .with_uar_context_base_addr_h(context_base >> 32)
@@ -107,7 +107,7 @@ pub(crate) fn finish(
         .with_fast_keys(model == Model::Sinai)
         .with_eec_base(eec)
         .with_eec_extension_base(eec_extension)
-        .with_log_multicast_entry_size(limits.multicast_entry_size.ilog2())
+        .with_log_multicast_entry_size(limits.multicast_entry_size.trailing_zeros())
         .with_multicast_buckets(multicast::BUCKETS)
         .with_uars(uar_parameters(limits.uars.end, uar_scratch, uar_contexts))
         .cast();

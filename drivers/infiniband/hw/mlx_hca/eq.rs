@@ -80,7 +80,7 @@ impl<C: Chip> EqFactory<'_, C> {
         let number = self.numbers.take()?;
         let spec = EqSpec {
             number: number.get(),
-            log_entries: entries.ilog2(),
+            log_entries: entries.trailing_zeros(),
             size: pages.size(),
             signal,
             mtt: self.regions.translate_pages(&pages)?,

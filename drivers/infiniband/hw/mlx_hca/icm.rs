@@ -51,7 +51,7 @@ impl Mapping {
         Self::zeroed()
             .with_icm_address(icm_address)
             .with_bus_page(bus_address >> ICM_PAGE_SHIFT)
-            .with_log_pages((size / ICM_PAGE_SIZE).ilog2())
+            .with_log_pages((size / ICM_PAGE_SIZE).trailing_zeros())
     }
 }
 

@@ -43,7 +43,7 @@ impl Field for PowerOfTwo {
     }
 
     fn into_bits(self) -> u64 {
-        self.0.checked_ilog2().unwrap_or(0).into()
+        self.0.trailing_zeros().into()
     }
 }
 

@@ -43,7 +43,7 @@ impl TableSpec {
     fn new(region: Region, entries: u32) -> Self {
         Self::zeroed()
             .with_base(region.base >> 5)
-            .with_log_entries(entries.ilog2())
+            .with_log_entries(entries.trailing_zeros())
     }
 }
 
@@ -95,6 +95,7 @@ fn list(regions: &[Region]) -> Result<KVec<Region>> {
 
 impl Plan {
     /// Lays out the ICM. If it is short of room, the translation table in `limits` shrinks.
+    #[inline(never)]
     pub(crate) fn new<C: Chip>(
         commands: &Commands,
         chip: &mut C,
@@ -136,9 +137,9 @@ impl Plan {
             .with_qp_extension_base(qp_extension.base)
             .with_responder_base(responder.base)
             .with_multicast_base(multicast.base)
-            .with_log_multicast_entries(multicast::ENTRIES.ilog2())
+            .with_log_multicast_entries(multicast::ENTRIES.trailing_zeros())
             .with_mpt_base(mpt.base)
-            .with_log_mpts(limits.mpts.end.ilog2())
+            .with_log_mpts(limits.mpts.end.trailing_zeros())
             .with_mtt_base(mtt.base);
         let mut plan = Self {
             qp: list(&[qp, qp_extension, responder])?,

@@ -37,12 +37,14 @@ pub(crate) struct Table {
     #[pin]
     chunks: Mutex<Chunks>,
     regions: KVec<Region>,
-    per_chunk: usize,
+    /// The logarithm of the entries per chunk.
+    chunk_shift: u32,
     commands: Arc<Commands>,
 }
 
 impl Table {
-    /// Creates a table of `usable.end` entries, mapped about `per_chunk` at a time.
+    /// Creates a table of `usable.end` entries, mapped about `per_chunk` at a time. Both are
+    /// powers of two.
     ///
     /// Those below `usable.start` are for the card's own use, and stay mapped.
     pub(crate) fn new(
@@ -52,9 +54,12 @@ impl Table {
         per_chunk: usize,
     ) -> Result<Arc<Self>> {
         let entries = usable.end as usize;
-        let whole_pages = regions.iter().map(|region| PAGE_SIZE / region.entry_size);
+        let whole_pages = regions
+            .iter()
+            .map(|region| PAGE_SIZE >> region.entry_size.trailing_zeros());
         let per_chunk = whole_pages.fold(per_chunk, usize::max).min(entries);
-        let count = entries.div_ceil(per_chunk);
+        let chunk_shift = per_chunk.trailing_zeros();
+        let count = entries >> chunk_shift;
         let mut slots = KVVec::with_capacity(count, GFP_KERNEL)?;
         for _ in 0..count {
             slots.push(None, GFP_KERNEL)?;
@@ -65,7 +70,7 @@ impl Table {
             pin_init!(Self {
                 chunks <- new_mutex!(Chunks { slots, idle: [None; IDLE_CHUNKS] }),
                 regions: own_regions,
-                per_chunk,
+                chunk_shift,
                 commands: commands.clone(),
             }),
             GFP_KERNEL,
@@ -75,7 +80,8 @@ impl Table {
     }
 
     fn chunks_of(&self, entries: Range<u32>) -> Range<usize> {
-        entries.start as usize / self.per_chunk..(entries.end as usize).div_ceil(self.per_chunk)
+        let end = entries.end as usize + (1 << self.chunk_shift) - 1;
+        entries.start as usize >> self.chunk_shift..end >> self.chunk_shift
     }
 
     /// Backs `entries` with memory until they are released.
@@ -112,7 +118,7 @@ impl Table {
         let mut chunk = KBox::new(Chunk { users: 1, areas }, GFP_KERNEL)?;
         let (mut parts, mut list) = (KVec::new(), KVVec::new());
         for region in &self.regions {
-            let size = self.per_chunk * region.entry_size;
+            let size = region.entry_size << self.chunk_shift;
             let address = region.base + (index * size) as u64;
             let memory = Memory::new(&self.commands, size)?;
             memory.describe(Some(address), &mut list)?;
@@ -128,10 +134,8 @@ impl Table {
 
     /// Calls `access` on the first region, from the acquired `entry` to where its memory breaks.
     pub(crate) fn with<R>(&self, entry: u32, access: impl FnOnce(DmaView<'_>) -> R) -> Option<R> {
-        let (index, within) = (
-            entry as usize / self.per_chunk,
-            entry as usize % self.per_chunk,
-        );
+        let index = entry as usize >> self.chunk_shift;
+        let within = entry as usize - (index << self.chunk_shift);
         let offset = within * self.regions.first()?.entry_size;
         let chunks = self.chunks.lock();
         let chunk = chunks.slots.get(index)?.as_ref()?;
