@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
 # Each module runs its KUnit suites as it loads. This reports every case as a test.
+# vm: --kernel debug --hca none
 
 # shellcheck source=tools/testing/lib.sh
 . tools/testing/lib.sh
 
 modules=("/lib/modules/$(uname -r)"/kernel/drivers/infiniband/rust-hca/*.ko)
 modules=("${modules[@]##*/}")
+dmesg --clear # The kernel has run suites of its own.
 check "every module loads" modprobe -a "${modules[@]%.ko}"
 
 cases=0
