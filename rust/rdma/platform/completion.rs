@@ -40,7 +40,7 @@ impl Completion {
     }
 }
 
-#[kunit_tests(rdma_completion)]
+#[kunit_tests(rdma_timed_completion)]
 mod tests {
     use super::*;
 
