@@ -3,10 +3,14 @@
 //! The card as a PCI device: its ownership, its reset and its registers.
 
 use kernel::{
+    interrupt::local_interrupt_disable,
     io::poll::read_poll_timeout,
     prelude::*,
     sizes::SZ_1M,
-    sync::Arc,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
     time::{delay::fsleep, Delta},
 };
 use rdma::platform::{pci::Function, Mmio};
@@ -45,6 +49,7 @@ pub struct Card {
     function: Arc<Function>,
     registers: Mmio,
     has_semaphores: bool,
+    is_reset: Atomic<bool>,
 }
 
 impl Card {
@@ -66,10 +71,12 @@ impl Card {
             function,
             registers,
             has_semaphores: family.has_semaphores,
+            is_reset: Atomic::new(false),
         };
         if let Err(cause) = card.reset() {
             refuse!(card.function.device(), "cannot reset the card: {}", cause);
         }
+        card.is_reset.store(false, Relaxed);
         card.function.set_bus_master(true);
         Ok(card)
     }
@@ -87,11 +94,23 @@ impl Card {
             wait_for(|| self.registers.read32(FLASH_SEMAPHORE) == 0)
                 .or(Err("its flash semaphore stays taken"))?;
         }
-        self.registers.write32(RESET, 1);
+        {
+            // The handler stops lowering INTx at the flag, and the reset lowers it for good. An
+            // interrupt between the two would never let this processor go on.
+            let _interrupts_off = local_interrupt_disable();
+            self.is_reset.store(true, Relaxed);
+            self.registers.write32(RESET, 1);
+        }
         // The write is posted, so the card can still look alive. Only time tells that it is over.
         fsleep(SETTLE_TIME);
         wait_for(|| self.function.is_present()).or(Err("it did not come back"))?;
         config.restore().or(Err(SILENT))
+    }
+
+    /// Whether a reset has begun since the card was claimed. Its BARs must then be left alone.
+    #[inline]
+    pub(crate) fn is_reset(&self) -> bool {
+        self.is_reset.load(Relaxed)
     }
 
     /// The PCI function.

@@ -137,6 +137,7 @@ impl Commands {
     }
 
     /// The card.
+    #[inline]
     pub fn card(&self) -> &Card {
         &self.card
     }

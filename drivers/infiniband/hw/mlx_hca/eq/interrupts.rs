@@ -100,8 +100,7 @@ struct Handler<C: Chip> {
 
 impl<C: Chip> IrqHandler for Handler<C> {
     fn handle(&self) -> bool {
-        // The card may be in reset, when it must not be touched.
-        if self.dispatcher.commands.is_stopped() {
+        if self.dispatcher.commands.card().is_reset() {
             return self.line.is_none();
         }
         if let Some(line) = &self.line {
