@@ -8,7 +8,7 @@ rust-files = $(shell find rust drivers tools -name '*.rs')
 
 OUT := build/modules
 
-.PHONY: all modules tools demo test manual fmt clean
+.PHONY: all modules tools demo test bench manual fmt clean
 
 all: modules
 
@@ -37,6 +37,11 @@ test:
 	@$(MAKE) tools modules
 	@scripts/kernel debug >/dev/null
 	@tools/testing/run
+
+# For example: make bench ROUTING="--seed 7 random-* tree-648"
+bench: tools
+	@scripts/bootstrap test
+	@set -f; $(in-root) python3 tools/testing/bench/routing.py $(ROUTING)
 
 manual:
 	@scripts/bootstrap test

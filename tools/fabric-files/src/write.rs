@@ -14,7 +14,7 @@ use crate::{End, NodeKind, Rate, Speed, Topology};
 pub struct Route {
     /// The output port.
     pub port: u8,
-    /// The links that a packet then crosses.
+    /// The links on the shortest path through that port.
     pub hops: u8,
     /// The links on the shortest path.
     pub least_hops: u8,
@@ -111,7 +111,7 @@ fn digits<const N: usize>(value: u8) -> [u8; N] {
 pub fn lfts(
     out: &mut impl Write,
     topology: &Topology,
-    port: impl Fn(usize, u16) -> Option<u8>,
+    mut port: impl FnMut(usize, u16) -> Option<u8>,
 ) -> Result<()> {
     let entry = |(lid, end): (u16, End)| {
         let node = &topology.nodes[end.node];
@@ -152,7 +152,7 @@ pub fn lfts(
 pub fn fdbs(
     out: &mut impl Write,
     topology: &Topology,
-    route: impl Fn(usize, u16) -> Option<Route>,
+    mut route: impl FnMut(usize, u16) -> Option<Route>,
 ) -> Result<()> {
     let top = assigned(topology).last().map_or(0, |&(lid, _)| lid);
     let labels: Vec<_> = (1..=top)

@@ -27,6 +27,8 @@ class Sweep:
 
 @contextmanager
 def process(command: list[str], **options: Any) -> Iterator[subprocess.Popen[str]]:
+    # ibsim would spin for ever on its closed console if it outlived this program.
+    command = ["setpriv", "--pdeathsig", "KILL", *command]
     with subprocess.Popen(command, text=True, errors="replace", **options) as child:
         try:
             yield child
@@ -56,7 +58,7 @@ class OpenSM:
         opensm = ["opensm", "-F", "conf", "-f", "stdout", "-D", "0x43", "-s", "0", "-t", "5000"]
         opensm += ["--dump_files_dir", str(work), *options]
         library = next(Path("/usr/lib").glob("*/umad2sim/libumad2sim.so"))
-        common["env"] = env | {"LD_PRELOAD": str(library)}
+        opensm = ["env", f"LD_PRELOAD={library}", *opensm]
         self.opensm = stack.enter_context(process(opensm, stdout=subprocess.PIPE, **common))
 
     def until(self, marker: str) -> str:
