@@ -14,6 +14,7 @@ pub mod device;
 pub mod dma;
 pub mod fabric;
 pub mod mad;
+mod mlx;
 pub mod models;
 pub mod packet;
 pub mod pci;

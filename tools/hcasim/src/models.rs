@@ -8,7 +8,11 @@ use anyhow::{anyhow, Result};
 /// Makes the model for the adapter with the given number.
 type Constructor = fn(usize) -> Box<dyn Device>;
 
-const MODELS: &[(&str, Constructor)] = &[];
+const MODELS: &[(&str, Constructor)] = &[
+    ("hermon", crate::mlx::hermon),
+    ("arbel", crate::mlx::arbel),
+    ("sinai", crate::mlx::sinai),
+];
 
 pub fn create(name: &str, adapter: usize) -> Result<Box<dyn Device>> {
     let (_, constructor) = MODELS

@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Reset, the two semaphores, and the care of configuration space.
+
+use super::error::{require, violation, Result};
+use super::timer::Timer;
+use super::Hca;
+use crate::device::Context;
+use crate::pci::COMMAND;
+use std::ops::Range;
+use std::time::Duration;
+
+const RESET_TIME: Duration = Duration::from_millis(100);
+/// How long the old device stays visible under the `late-reset` fault.
+const POSTING_TIME: Duration = Duration::from_millis(50);
+/// A window on the chip's internal registers.
+const CONFIG_GATEWAY: Range<usize> = 0x58..0x60;
+const COMMAND_MEMORY: u8 = 1 << 1;
+const COMMAND_MASTER: u8 = 1 << 2;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Phase {
+    /// A boot ROM may have left anything running.
+    #[default]
+    NeverReset,
+    Resetting,
+    /// The chip is back, and its configuration space is blank.
+    Blank,
+    Ready,
+}
+
+/// The state that outlasts a reset.
+#[derive(Clone, Copy, Default)]
+pub struct Board {
+    phase: Phase,
+    owned: bool,
+    flash_locked: bool,
+    /// A fault or an emergency reset has made an orderly teardown impossible. This lasts until
+    /// the firmware next starts.
+    pub upset: bool,
+}
+
+impl Hca {
+    pub(super) fn update_presence(&mut self, cx: &mut Context) {
+        let faults = &self.card.faults;
+        self.board.upset |= faults.gone || faults.fatal_error;
+        cx.pci
+            .config
+            .set_responding(!faults.gone && self.board.phase != Phase::Resetting);
+    }
+
+    /// Whether Hermon's semaphores must be taken.
+    fn needs_semaphores(&self) -> bool {
+        self.card.chip.spec().handshakes && !self.card.faults.ipxe
+    }
+
+    /// Whether the BARs answer.
+    pub(super) fn is_reachable(&self) -> Result<bool> {
+        if self.card.faults.gone {
+            return Ok(false);
+        }
+        match self.board.phase {
+            Phase::NeverReset | Phase::Ready => Ok(true),
+            _ if self.board.upset => Ok(false),
+            Phase::Resetting => Err(violation!("the chip is still in reset")),
+            Phase::Blank => Err(violation!(
+                "configuration space was not restored after the reset"
+            )),
+        }
+    }
+
+    pub(super) fn check_may_command(&self) -> Result {
+        require!(
+            self.board.phase != Phase::NeverReset,
+            BadSystemState,
+            "the chip has not been reset since power-on"
+        );
+        require!(
+            self.board.owned || !self.needs_semaphores(),
+            BadSystemState,
+            "the driver does not hold the ownership register"
+        );
+        Ok(())
+    }
+
+    /// A read of the ownership register. True if it was taken already.
+    pub(super) fn claim(&mut self) -> bool {
+        self.card.faults.owned || std::mem::replace(&mut self.board.owned, true)
+    }
+
+    pub(super) fn release(&mut self) -> Result {
+        require!(
+            self.board.owned,
+            "ownership is freed by a driver that does not hold it"
+        );
+        self.board.owned = false;
+        require!(
+            self.may_let_go(),
+            "ownership is freed before UNMAP_FA has stopped the firmware"
+        );
+        Ok(())
+    }
+
+    fn may_let_go(&self) -> bool {
+        !self.firmware.holds_memory() || self.board.upset
+    }
+
+    /// A read of the flash semaphore. True if it was taken already.
+    pub(super) fn lock_flash(&mut self) -> bool {
+        let busy = &mut self.card.faults.flash_busy;
+        if *busy > 0 {
+            *busy -= 1;
+            return true;
+        }
+        std::mem::replace(&mut self.board.flash_locked, true)
+    }
+
+    pub(super) fn request_reset(&mut self, cx: &mut Context) -> Result {
+        let Board {
+            owned,
+            flash_locked,
+            ..
+        } = self.board;
+        if self.card.faults.late_reset {
+            Timer::ResetBegins.set(cx, POSTING_TIME);
+        } else {
+            self.begin_reset(cx);
+        }
+        if self.needs_semaphores() {
+            require!(
+                owned,
+                "reset by a driver that does not hold the ownership register"
+            );
+            require!(flash_locked, "reset without the flash semaphore");
+        }
+        Ok(())
+    }
+
+    pub(super) fn begin_reset(&mut self, cx: &mut Context) {
+        self.board.upset |= self.firmware.holds_memory();
+        self.board.phase = Phase::Resetting;
+        self.board.flash_locked = false;
+        self.card.faults.fatal_error = false;
+        self.wipe();
+        cx.reset_ports();
+        cx.pci.set_intx(false);
+        cx.pci.config.clear();
+        self.update_presence(cx);
+        Timer::ResetEnds.set(cx, RESET_TIME);
+    }
+
+    pub(super) fn end_reset(&mut self, cx: &mut Context) {
+        if self.card.faults.stuck_reset {
+            self.board.upset = true;
+            return Timer::ResetEnds.set(cx, RESET_TIME);
+        }
+        self.board.phase = Phase::Blank;
+        self.update_presence(cx);
+    }
+
+    pub(super) fn check_config_write(
+        &mut self,
+        cx: &Context,
+        offset: usize,
+        data: &[u8],
+    ) -> Result {
+        require!(
+            offset >= CONFIG_GATEWAY.end || offset + data.len() <= CONFIG_GATEWAY.start,
+            "the words at 0x58 and 0x5c must be left alone"
+        );
+        require!(
+            self.board.phase != Phase::Resetting || self.board.upset,
+            "lost, because the chip is still in reset"
+        );
+        let Some(command) = COMMAND.checked_sub(offset).and_then(|at| data.get(at)) else {
+            return Ok(());
+        };
+        if self.board.phase == Phase::Blank && command & COMMAND_MEMORY != 0 {
+            self.board.phase = Phase::Ready;
+            if let Some(name) = cx.pci.config.unrestored().filter(|_| !self.board.upset) {
+                return Err(violation!(
+                    "the command register is restored before the {name}"
+                ));
+            }
+        }
+        require!(
+            command & COMMAND_MASTER != 0 || self.may_let_go(),
+            "bus mastering is turned off before UNMAP_FA has stopped the firmware"
+        );
+        Ok(())
+    }
+}
