@@ -64,7 +64,7 @@ pub fn limits_report(spec: &Spec, features: u64, static_rates: u64) -> Report {
         (byte(0x1f), log(spec.eqs.max)),
         (high_nibble(0x20), log(spec.reserved_mtts)),
         // The largest region, the reserved MPTs and the most MTT segments.
-        (byte(0x21), 64),
+        (byte(0x21), 30),
         (byte(0x22), log(spec.mpts.reserved)),
         (byte(0x23), 30),
         // Reads and atomics in flight: by each requester, at each responder, and in all.
