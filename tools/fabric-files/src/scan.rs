@@ -13,14 +13,16 @@ pub(crate) struct Scan<'a> {
 
 /// The lines of `text` that are not empty.
 pub(crate) fn lines(text: &str) -> impl Iterator<Item = Scan<'_>> {
-    let scans = text
-        .split('\n')
-        .zip(1..)
-        .map(|(text, line)| Scan::new(text, line));
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]);
+    let scans = ends.zip(1..).map(move |(end, line)| {
+        Scan::new(&text[std::mem::replace(&mut start, end + 1)..end], line)
+    });
     scans.filter(|scan| !scan.rest.is_empty())
 }
 
 impl<'a> Scan<'a> {
+    #[inline]
     pub(crate) fn new(text: &'a str, line: usize) -> Self {
         Self {
             rest: text.strip_prefix('\u{feff}').unwrap_or(text).trim_ascii(),
@@ -37,6 +39,7 @@ impl<'a> Scan<'a> {
         self.rest
     }
 
+    #[inline(always)]
     fn take(&mut self, length: usize) -> &'a str {
         let (taken, rest) = self.rest.split_at(length);
         self.rest = rest.trim_ascii_start();
@@ -51,7 +54,7 @@ impl<'a> Scan<'a> {
     }
 
     /// Takes `token` if it comes next.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn eat(&mut self, token: &str) -> bool {
         let found = self.rest.starts_with(token);
         if found {
@@ -60,7 +63,7 @@ impl<'a> Scan<'a> {
         found
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn expect(&mut self, token: &str) -> Result<()> {
         if self.eat(token) {
             Ok(())
@@ -80,9 +83,10 @@ impl<'a> Scan<'a> {
     }
 
     /// Takes a string in double quotes.
+    #[inline]
     pub(crate) fn quoted(&mut self, what: &str) -> Result<&'a str> {
         let inside = self.rest.strip_prefix('"');
-        let length = inside.and_then(|inside| inside.bytes().position(|byte| byte == b'"'));
+        let length = inside.and_then(|inside| memchr::memchr(b'"', inside.as_bytes()));
         let length = length.ok_or_else(|| self.expected(what))?;
         Ok(&self.take(length + 2)[1..=length])
     }
@@ -97,6 +101,7 @@ impl<'a> Scan<'a> {
         self.digits(16, what)
     }
 
+    #[inline]
     fn digits<T: TryFrom<u64>>(&mut self, radix: u32, what: &str) -> Result<T> {
         let length = self.span(|byte| byte.is_ascii_alphanumeric());
         let token = &self.rest[..length];
@@ -104,9 +109,8 @@ impl<'a> Scan<'a> {
             [b'0', b'x' | b'X', ..] => u64::from_str_radix(&token[2..], 16),
             _ => u64::from_str_radix(token, radix),
         };
-        let value = value.map_err(|_| self.expected(what))?;
-        let value = T::try_from(value)
-            .map_err(|_| self.error(format!("{token} is too large for {what}")))?;
+        let value = T::try_from(value.map_err(|_| self.expected(what))?);
+        let value = value.map_err(|_| self.error(format!("{token} is too large for {what}")))?;
         self.take(length);
         Ok(value)
     }

@@ -178,6 +178,11 @@ impl Node {
         self.kind == NodeKind::Switch
     }
 
+    /// Whether any port has a cable.
+    pub fn is_cabled(&self) -> bool {
+        self.cables().next().is_some()
+    }
+
     /// The number of its last port.
     pub fn port_count(&self) -> u8 {
         self.ports.len().saturating_sub(1) as u8

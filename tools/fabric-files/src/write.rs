@@ -94,12 +94,13 @@ fn assigned(topology: &Topology) -> Vec<(u16, End)> {
     lids
 }
 
+/// Leaves out those with no cable, which OpenSM would not find.
 fn switches(topology: &Topology) -> impl Iterator<Item = (usize, &crate::Node)> {
     topology
         .nodes
         .iter()
         .enumerate()
-        .filter(|(_, node)| node.is_switch())
+        .filter(|(_, node)| node.is_switch() && node.is_cabled())
 }
 
 /// The last `N` decimal digits of `value`. Tables have too many entries to format each with `write!`.

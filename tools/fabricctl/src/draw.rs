@@ -17,7 +17,7 @@ use scale::Scale;
 
 use crate::names::switch_name;
 
-const HEADER: f64 = 90.0;
+const HEADER: f64 = 96.0;
 const MARGIN: f64 = 24.0;
 const SWITCH: f64 = 12.0;
 const HOST_PITCH: f64 = 6.0;
@@ -105,7 +105,8 @@ impl Picture<'_> {
 <rect width="100%" height="100%" fill="#fff"/>
 <g transform="scale({zoom:.3})">
 <text x="{MARGIN}" y="34" font-size="20" font-weight="bold">{}</text>
-<text x="{MARGIN}" y="58">{}</text>
+<text x="{MARGIN}" y="54">{}</text>
+<text x="{MARGIN}" y="72" font-size="11" fill="#666">Squares are switches, dots are hosts, and dashed links are idle. Point at any for details.</text>
 <g transform="translate({:.0} 26)">"##,
             Xml(self.title),
             Xml(self.subtitle),

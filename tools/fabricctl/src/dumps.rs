@@ -110,13 +110,11 @@ impl Found {
                 Lid::new(lid).map_or(Ok(()), |lid| tables.set(switch, lid, port))?;
             }
         }
-        if let Some((switch, _)) = fabric
-            .switches()
-            .find(|(switch, _)| !places.contains_key(switch))
-        {
-            bail!(
-                "no table for switch {}: is a file missing or truncated?",
-                topology.nodes[switch.index()]
+        for (switch, _) in fabric.switches() {
+            let node = &topology.nodes[switch.index()];
+            ensure!(
+                places.contains_key(&switch) || !node.is_cabled(),
+                "no table for switch {node}: is a file missing or truncated?"
             );
         }
         Ok(tables)

@@ -2,7 +2,7 @@
 
 //! Joins what each end of a cable says about it, and checks that the file agrees with itself.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::{End, Lids, Node, Rate, Topology};
 use crate::{Error, Result};

@@ -242,6 +242,7 @@ fn guid_in_name(kind: NodeKind, name: &str) -> Option<u64> {
 }
 
 /// Takes `[3]`, and the `[ext 7]` by which `ibnetdiscover -g` adds the number on the chassis.
+#[inline(always)]
 fn port_number(scan: &mut Scan<'_>) -> Result<u8> {
     scan.expect("[")?;
     let number = scan.number("a port number")?;
@@ -254,6 +255,7 @@ fn port_number(scan: &mut Scan<'_>) -> Result<u8> {
 }
 
 /// Takes a GUID in brackets, if there is one.
+#[inline(always)]
 fn port_guid(scan: &mut Scan<'_>) -> Result<Option<u64>> {
     if !scan.eat("(") {
         return Ok(None);
@@ -295,6 +297,8 @@ impl<'a> Comment<'a> {
     fn about_node(&self) -> (&'a str, &'a str) {
         if let Some(description) = self.description {
             return (description, self.after);
+        } else if self.before.is_empty() {
+            return ("", "");
         }
         let starts_word = |&at: &usize| at == 0 || self.before[..at].ends_with([' ', '\t']);
         let marks = ["enhanced port ", "base port ", "lid "].iter();

@@ -65,7 +65,7 @@ impl Graph {
                     .any(|(_, far)| !all[far.node].is_switch())
         };
         let mut nodes: Vec<_> = (0..all.len()).filter(placed).collect();
-        nodes.sort_by_key(|&node| all[node].guid);
+        nodes.sort_by_key(|&node| (&all[node].description, all[node].guid));
         let mut index = vec![None; all.len()];
         nodes
             .iter()

@@ -4,13 +4,13 @@
 
 use std::io::{Result, Write};
 
-/// From idle to overloaded. Blue to red stays distinct under the common kinds of colour blindness.
+/// From idle to overloaded. Overloaded links are also thicker, for those who see colours otherwise.
 const STOPS: [[f64; 3]; 5] = [
     [190.0, 215.0, 235.0],
     [110.0, 170.0, 215.0],
     [40.0, 110.0, 175.0],
-    [240.0, 160.0, 40.0],
-    [200.0, 20.0, 30.0],
+    [170.0, 70.0, 170.0],
+    [235.0, 50.0, 10.0],
 ];
 
 /// Puts the lower bound in the middle, so that a warm colour means more than the fabric forces on some link.

@@ -35,7 +35,7 @@ struct Part {
 impl Census {
     pub fn new(subnet: &Subnet, report: &Report<Heap>, top: usize) -> Self {
         let topology = &subnet.topology;
-        let cabled = |node: usize| topology.nodes[node].cables().next().is_some();
+        let cabled = |node: usize| topology.nodes[node].is_cabled();
         let mut parts = BTreeMap::new();
         for end in topology.end_ports().filter(|end| cabled(end.node)) {
             let attachment = topology.port(end).peer.unwrap_or(end);

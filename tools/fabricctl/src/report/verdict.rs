@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use fabric_files::Topology;
+use fabric_files::{End, Topology};
 use routing::{Cause, Fault, Heap, Report};
 use serde::Serialize;
 
@@ -57,11 +57,9 @@ impl Verdict {
     pub fn new(subnet: &Subnet, report: &Report<Heap>, top: usize) -> Self {
         let topology = &subnet.topology;
         let name = |port| Name::new(topology, end(port));
-        let bare: Vec<_> = subnet
-            .fabric
-            .end_ports()
-            .filter(|(_, port)| port.lids.is_none())
-            .collect();
+        let bare =
+            |&end: &End| topology.port(end).lids.is_none() && topology.nodes[end.node].is_cabled();
+        let bare: Vec<_> = topology.end_ports().filter(bare).collect();
         let unreachable = |&fault: &Fault| Unreachable {
             from: name(fault.source),
             to: subnet.fabric.owner(fault.lid).map(name),
@@ -73,7 +71,11 @@ impl Verdict {
             unreachable: report.unreachable(),
             first_unreachable: report.faults().iter().take(top).map(unreachable).collect(),
             without_lid: bare.len() as u64,
-            first_without_lid: bare.iter().take(top).map(|&(port, _)| name(port)).collect(),
+            first_without_lid: bare
+                .iter()
+                .take(top)
+                .map(|&end| Name::new(topology, end))
+                .collect(),
             credit_loop: report
                 .credit_loop()
                 .iter()
