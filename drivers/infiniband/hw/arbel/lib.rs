@@ -4,13 +4,13 @@
 //!
 //! The `mlx_hca` crate does what they have in common with Hermon.
 
-#[expect(dead_code)]
 mod chip;
 mod eq;
-#[allow(dead_code)]
 mod icm;
+mod verbs;
 
 use kernel::{pci, prelude::*, sync::Arc};
+use mlx_hca::verbs::Adapter;
 use rdma::platform::pci::{Driver, Function};
 
 use self::chip::{Arbel, Model};
@@ -31,7 +31,7 @@ kernel::pci_device_table!(
 );
 
 struct ArbelDriver {
-    _hca: Arc<mlx_hca::Hca<Arbel>>,
+    _adapter: Adapter<Arbel>,
 }
 
 impl Driver for ArbelDriver {
@@ -41,7 +41,8 @@ impl Driver for ArbelDriver {
     const ID_TABLE: pci::IdTable<Model> = &PCI_TABLE;
 
     fn probe(function: Arc<Function>, &model: &Model) -> Result<Self> {
-        mlx_hca::probe(function, model).map(|_hca| Self { _hca })
+        let module = kernel::module::this_module::<LocalModule>();
+        Adapter::new(module, function, model).map(|_adapter| Self { _adapter })
     }
 }
 

@@ -8,8 +8,10 @@ mod chip;
 mod eq;
 mod icm;
 mod port;
+mod verbs;
 
 use kernel::{pci, prelude::*, sync::Arc};
+use mlx_hca::verbs::Adapter;
 use rdma::platform::pci::{Driver, Function};
 
 use self::chip::Hermon;
@@ -21,7 +23,7 @@ const fn id(device: u32) -> pci::DeviceId {
 kernel::pci_device_table!(PCI_TABLE, (), [(id(0x6340), ())]);
 
 struct HermonDriver {
-    _hca: Arc<mlx_hca::Hca<Hermon>>,
+    _adapter: Adapter<Hermon>,
 }
 
 impl Driver for HermonDriver {
@@ -31,7 +33,8 @@ impl Driver for HermonDriver {
     const ID_TABLE: pci::IdTable<()> = &PCI_TABLE;
 
     fn probe(function: Arc<Function>, &variant: &()) -> Result<Self> {
-        mlx_hca::probe(function, variant).map(|_hca| Self { _hca })
+        let module = kernel::module::this_module::<LocalModule>();
+        Adapter::new(module, function, variant).map(|_adapter| Self { _adapter })
     }
 }
 

@@ -28,8 +28,8 @@ mod mtt;
 pub mod multicast;
 mod numbers;
 pub mod port;
-mod probe;
 pub mod region;
+pub mod verbs;
 mod watchdog;
 
 pub use self::{
@@ -39,7 +39,6 @@ pub use self::{
     hca::{Hca, SpecialQp, Uar},
     mtt::Mtt,
     numbers::Number,
-    probe::probe,
 };
 
 use kernel::prelude::*;

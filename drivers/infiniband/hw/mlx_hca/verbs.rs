@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs objects and the data path.
+//!
+//! A program's queues are filled and polled by its library, so the driver only hands them to the
+//! card. The kernel's queues are run here. All of it is generic over [`DataPath`], through which a
+//! chip supplies its layouts, doorbells and user interface.
+//!
+//! The only spin locks that nest are a CQ's and, inside it, an SRQ's. Posting takes no CQ lock.
+//!
+//! Queues are coherent memory, so `dma_mb` orders one access to them against another. The heavier
+//! `mb` comes before each doorbell.
+
+mod address;
+mod backing;
+mod chip;
+mod context;
+mod cq;
+mod domain;
+mod events;
+#[cfg(CONFIG_KUNIT)]
+pub mod fixtures;
+mod ledger;
+mod provider;
+mod qp;
+mod records;
+mod shape;
+mod srq;
+pub mod wqe;
+
+pub use self::{
+    address::Address,
+    backing::{Backing, Places},
+    chip::{DataPath, Formats, Rules, UserAbi},
+    context::{Context, UserRecord},
+    cq::{Addressing, ArmDoorbell, CqContext, Cqe, CqeFormat, Failure},
+    provider::{Adapter, Verbs},
+    qp::{Changes, Paths, QpContext, QpDraft, QpFacts, QpSetup},
+    records::{Place, RecordKind, Records, RECORD_PAGE_SIZE, RECORD_SIZE},
+    shape::{Memory, QpRequest, QpShape, QueueLimits, Shape, Slots},
+    srq::SrqContext,
+};
+
+/// A program that is calling a verb.
+pub type User<'a, C> = rdma::verbs::User<'a, Verbs<C>>;
+
+type Device<C> = rdma::verbs::Device<Verbs<C>>;

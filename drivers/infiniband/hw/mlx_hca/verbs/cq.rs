@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues.
+
+mod entries;
+mod entry;
+mod ring;
+
+pub(super) use self::ring::{Attachment, CqRing, Origin};
+pub use self::{
+    entry::{Addressing, Cqe, CqeFormat, Failure},
+    ring::ArmDoorbell,
+};
+
+use kernel::{
+    prelude::*,
+    sync::{new_mutex, Arc, Mutex},
+};
+use rdma::{
+    layout,
+    platform::Layout,
+    verbs::{Access, Arm, CompletionQueue, Completions, CqInit},
+};
+
+use super::{
+    context::{reply, uar_of},
+    events::{CqListener, Listeners, Listening},
+    Backing, DataPath, Device, Shape, User, Verbs,
+};
+use crate::{
+    command::{Command, Mailbox, Undo},
+    eq::EqShare,
+    Number,
+};
+
+const SW2HW_CQ: Command<Mailbox<CqContext>, ()> = Command::new("SW2HW_CQ", 0x16);
+const HW2SW_CQ: Command<u64, Mailbox<CqContext>> = Command::new("HW2SW_CQ", 0x17);
+const RESIZE_CQ: Command<Mailbox<CqContext>, ()> = Command::new("RESIZE_CQ", 0x2c);
+
+layout! {
+    /// The context of a CQ: the fields that both families have.
+    pub struct CqContext[0x40] {
+        0x0c 28:24 log_entries: u32;
+        0x0c 23:0 uar: u32;
+        0x14 7:0 eqn: u32;
+    }
+}
+
+/// What a resize changes.
+struct Storage<C: DataPath> {
+    shape: Shape,
+    backing: Backing<C>,
+}
+
+/// The way from the card to a CQ's consumer.
+struct Subscription<C: DataPath> {
+    _listening: Listening<CqListener>,
+    eq: EqShare<C>,
+}
+
+impl<C: DataPath> Drop for Subscription<C> {
+    fn drop(&mut self) {
+        // Events can still be on their way. None must reach the next CQ with this number.
+        self.eq.synchronize();
+    }
+}
+
+/// A completion queue.
+pub struct Cq<C: DataPath> {
+    _take_back: Undo,
+    _events: Subscription<C>,
+    storage: Pin<KBox<Mutex<Storage<C>>>>,
+    /// A program's library polls for itself.
+    ring: Option<Arc<CqRing>>,
+    number: Number,
+}
+
+fn shape_for(entries: u32) -> Shape {
+    Shape::with_spare(entries, Cqe::SIZE as u32)
+}
+
+fn context_of<C: DataPath>(shape: &Shape, ring: &C::Ring) -> CqContext {
+    C::locate_cq(
+        CqContext::zeroed().with_log_entries(shape.log_entries()),
+        ring,
+    )
+}
+
+impl<C: DataPath> Cq<C> {
+    pub(super) fn number(&self) -> u32 {
+        self.number.get()
+    }
+
+    /// The ring, unless the queue is a program's.
+    #[inline]
+    pub(super) fn ring(&self) -> Result<&Arc<CqRing>> {
+        self.ring.as_ref().ok_or(EINVAL)
+    }
+}
+
+impl<C: DataPath> CompletionQueue<Verbs<C>> for Cq<C> {
+    const RESIZABLE: bool = true;
+
+    fn create(device: &Device<C>, init: CqInit, user: Option<&User<'_, C>>) -> Result<Self> {
+        let (hca, shape) = (&*device.hca, shape_for(init.entries));
+        let number = hca.alloc_cq()?;
+        let cqn = number.get();
+        let (ring, backing) = match user {
+            Some(user) => (None, C::user_cq(device, user, shape.size())?),
+            None => {
+                let ring = CqRing::new(device, cqn, shape)?;
+                let (pd, access) = (hca.regions().driver_pd(), Access::LocalWrite.into());
+                let backing = Backing::kernel(hca, pd, access, &ring.pages, &ring.records)?;
+                (Some(ring), backing)
+            }
+        };
+        let eq = hca.bind_completion_eq(init.vector.into())?;
+        let context = context_of::<C>(&shape, &backing.ring)
+            .with_uar(uar_of(hca, user.map(User::context)).index())
+            .with_eqn(eq.eqn());
+        let context = C::finish_cq(context, cqn, &backing);
+        let storage = KBox::pin_init(new_mutex!(Storage { shape, backing }), GFP_KERNEL)?;
+        let listener = CqListener {
+            handle: init.handle,
+            ring: ring.clone(),
+        };
+        let events = Subscription {
+            _listening: Listeners::add(&device.events.cqs, cqn, listener)?,
+            eq,
+        };
+        reply(user, cqn)?;
+        hca.commands().run(SW2HW_CQ, cqn, &context)?;
+        Ok(Self {
+            _take_back: hca.commands().undo(HW2SW_CQ, cqn, 0),
+            _events: events,
+            storage,
+            ring,
+            number,
+        })
+    }
+
+    fn capacity(&self) -> u32 {
+        self.storage.lock().shape.requests
+    }
+
+    #[inline]
+    fn poll(&self, _device: &Device<C>, out: &mut Completions<'_>) -> Result {
+        self.ring().map(|ring| ring.poll::<C>(out))
+    }
+
+    #[inline]
+    fn arm(&self, device: &Device<C>, arm: Arm) -> Result {
+        self.ring()
+            .map(|ring| ring.arm::<C>(device.hca.doorbells(), arm))
+    }
+
+    /// The library copies the entries that are still in the old ring.
+    fn resize(&self, device: &Device<C>, entries: u32, user: &User<'_, C>) -> Result {
+        let shape = shape_for(entries);
+        let mut storage = self.storage.lock();
+        if shape != storage.shape {
+            let ring = C::user_cq_ring(device, user, &storage.backing.ring, shape.size())?;
+            let command = RESIZE_CQ.op_mod(C::RULES.resize_cq_modifier);
+            let context = context_of::<C>(&shape, &ring);
+            device
+                .hca
+                .commands()
+                .run(command, self.number(), &context)?;
+            storage.backing.ring = ring;
+            storage.shape = shape;
+        }
+        Ok(())
+    }
+}

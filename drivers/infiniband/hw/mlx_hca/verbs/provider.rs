@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A card as a device of the RDMA core.
+
+use kernel::{prelude::*, str::CString, sync::Arc};
+use rdma::{
+    ib::{Gid, Lid, Mad, NodeDescription, PKey, Port},
+    platform::pci::Function,
+    verbs::{
+        Config, DeviceAttributes, DeviceEvents, InfiniBand, MadOutcome, MadRequest, PortAttributes,
+        PortChange, Provider, Registration, Umem,
+    },
+};
+
+use super::{
+    address::Ah,
+    cq::Cq,
+    domain::{Domain, Region},
+    events::Events,
+    qp::Qp,
+    records::RecordPool,
+    srq::Srq,
+    Context, DataPath, Device, QueueLimits, RecordKind, Records,
+};
+use crate::{Chip, Hca, Mtt};
+
+/// A running card, with what its verbs objects share.
+pub struct Verbs<C: Chip> {
+    records: Arc<RecordPool>,
+    pub(super) events: Arc<Events>,
+    /// The limits of its work queues.
+    pub limits: QueueLimits,
+    /// The card.
+    pub hca: Arc<Hca<C>>,
+}
+
+impl<C: DataPath> Verbs<C> {
+    /// Lets the card translate a program's pages.
+    pub fn translate(&self, pinned: &Umem) -> Result<Mtt> {
+        let pages = pinned.pages();
+        self.hca
+            .regions()
+            .translate(pages.len(), pinned.page_shift(), pages)
+    }
+
+    /// Allocates the records of the kernel's queue `number`.
+    pub(super) fn records(
+        &self,
+        number: u32,
+        counter: RecordKind,
+        backup: Option<RecordKind>,
+    ) -> Result<Records> {
+        Records::new(&self.records, &self.hca, number, counter, backup)
+    }
+
+    fn attributes(&self) -> DeviceAttributes {
+        let limits = &self.limits;
+        DeviceAttributes {
+            max_ah: i32::MAX.unsigned_abs(),
+            max_cqe: self.hca.limits().reported.cqes().0 - 1,
+            max_qp_wr: limits.requests(),
+            max_send_sge: limits.segments,
+            max_recv_sge: limits.segments,
+            max_read_sge: limits.segments.min(C::RULES.max_read_segments),
+            max_srq_wr: limits.srq.requests,
+            max_srq_sge: limits.srq.segments,
+            ..self.hca.attributes()
+        }
+    }
+
+    fn config(&self, module: &'static ThisModule, events: DeviceEvents) -> Result<Config> {
+        let (hca, limits) = (&self.hca, self.hca.limits());
+        let ports = || limits.port.iter().take(limits.ports.into());
+        let part = C::part_number(hca.function().pci().device_id());
+        Ok(Config {
+            module,
+            name: C::DEVICE_NAME,
+            library: C::LIBRARY,
+            abi_version: C::VERSION,
+            node_guid: hca.node().guid,
+            node_description: hca.node().description,
+            hca_type: CString::try_from_fmt(fmt!("MT{}", part))?,
+            board_id: hca.board_id().try_into()?,
+            ports: limits.ports,
+            gid_table_len: ports().map(|port| port.gids).min().unwrap_or(0),
+            pkey_table_len: ports().map(|port| port.pkeys).min().unwrap_or(0),
+            completion_vectors: hca.completion_vectors().try_into()?,
+            attributes: self.attributes(),
+            events,
+        })
+    }
+}
+
+impl<C: DataPath> Provider for Verbs<C> {
+    type Context = Context;
+    type Pd = Domain;
+    type Mr = Region;
+    type Cq = Cq<C>;
+    type Qp = Qp<C>;
+    type Srq = Srq<C>;
+    type Ah = Ah;
+
+    fn query_port(device: &Device<C>, port: Port) -> Result<PortAttributes> {
+        device.hca.query_port(port)
+    }
+
+    fn query_gid(device: &Device<C>, port: Port, index: u16) -> Result<Gid> {
+        device.hca.query_gid(port, index)
+    }
+}
+
+impl<C: DataPath> InfiniBand for Verbs<C> {
+    fn query_pkey(device: &Device<C>, port: Port, index: u16) -> Result<PKey> {
+        device.hca.query_pkey(port, index)
+    }
+
+    fn modify_port(device: &Device<C>, port: Port, change: PortChange) -> Result {
+        device.hca.modify_port(port, change)
+    }
+
+    fn node_description_changed(device: &Device<C>, description: &NodeDescription) {
+        device
+            .hca
+            .chip()
+            .describe_node(device.hca.commands(), description);
+    }
+
+    fn process_mad(
+        device: &Device<C>,
+        request: &MadRequest<'_>,
+        reply: &mut Mad,
+    ) -> Result<MadOutcome> {
+        device.hca.process_mad(device, request, reply)
+    }
+
+    fn attach_multicast(device: &Device<C>, qp: &Qp<C>, group: Gid, _lid: Lid) -> Result {
+        device
+            .hca
+            .multicast()
+            .attach(&group.0, qp.qpn(), qp.blocks_loopback)
+    }
+
+    fn detach_multicast(device: &Device<C>, qp: &Qp<C>, group: Gid, _lid: Lid) -> Result {
+        device.hca.multicast().detach(&group.0, qp.qpn())
+    }
+}
+
+/// A card that the RDMA core knows. Dropping it withdraws the device, then stops the card.
+pub struct Adapter<C: DataPath> {
+    _registration: Registration<Verbs<C>>,
+}
+
+impl<C: DataPath> Adapter<C> {
+    /// Starts a card for the driver `module`, and registers it.
+    pub fn new(
+        module: &'static ThisModule,
+        function: Arc<Function>,
+        variant: C::Variant,
+    ) -> Result<Self> {
+        let reporter = DeviceEvents::new()?;
+        let (hca, events) = Hca::start(function.clone(), variant, reporter.clone(), Events::new)?;
+        let verbs = Verbs {
+            records: RecordPool::new()?,
+            events,
+            limits: QueueLimits::new(&C::RULES, &hca.limits().reported),
+            hca,
+        };
+        let config = verbs.config(module, reporter)?;
+        Ok(Self {
+            _registration: Registration::infiniband(function.device(), config, verbs)?,
+        })
+    }
+}
