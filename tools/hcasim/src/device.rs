@@ -4,6 +4,7 @@
 
 use crate::agent::{Agent, NodeSpec, Origin, PortState};
 use crate::dma::Dma;
+use crate::ethernet::{Segment, Station};
 use crate::fabric::{Fabric, NodeId};
 use crate::mad::Mad;
 use crate::packet::Packet;
@@ -35,6 +36,11 @@ pub trait Device: Send {
         None
     }
 
+    /// Whether the adapter is on the Ethernet segment.
+    fn has_ethernet(&self) -> bool {
+        false
+    }
+
     /// Power comes on: at the start, and when the machine resets or goes away. Configuration space
     /// is already cleared, the timers are cancelled and the ports are closed.
     fn power_on(&mut self, cx: &mut Context);
@@ -59,6 +65,9 @@ pub trait Device: Send {
 
     fn port_state_changed(&mut self, _cx: &mut Context, _port: u8, _state: PortState) {}
 
+    /// An Ethernet frame has arrived, without its checksum.
+    fn receive_frame(&mut self, _cx: &mut Context, _frame: Vec<u8>) {}
+
     /// `simctl fault N NAME ARGUMENT...`
     fn fault(&mut self, _cx: &mut Context, name: &str, _arguments: &[&str]) -> Result<()> {
         bail!("this model has no fault called {name:?}")
@@ -76,7 +85,8 @@ pub struct Context<'a> {
     pub(crate) violations: &'a Violations,
     pub(crate) timers: &'a mut Timers<u64>,
     pub(crate) fabric: &'a mut Fabric,
-    pub(crate) node: Option<NodeId>,
+    pub(crate) segment: &'a mut Segment,
+    pub(crate) adapter: usize,
 }
 
 impl Context<'_> {
@@ -99,8 +109,13 @@ impl Context<'_> {
         self.timers.is_set(token)
     }
 
+    pub fn send_frame(&mut self, frame: Vec<u8>) {
+        self.segment.send(Station::Adapter(self.adapter), frame);
+    }
+
     fn node(&self) -> NodeId {
-        self.node
+        self.fabric
+            .adapter_node(self.adapter)
             .expect("only a model with an InfiniBand side uses the fabric")
     }
 

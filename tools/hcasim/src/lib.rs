@@ -6,12 +6,14 @@
 //! moves packets and time along; [`bench::Bench`] drives one from a test.
 
 pub mod agent;
+pub mod amso;
 pub mod bench;
 pub mod bits;
 pub mod capture;
 pub mod control;
 pub mod device;
 pub mod dma;
+pub mod ethernet;
 pub mod fabric;
 pub mod mad;
 mod mlx;

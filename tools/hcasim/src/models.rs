@@ -12,6 +12,7 @@ const MODELS: &[(&str, Constructor)] = &[
     ("hermon", crate::mlx::hermon),
     ("arbel", crate::mlx::arbel),
     ("sinai", crate::mlx::sinai),
+    ("amso1100", crate::amso::create),
 ];
 
 pub fn create(name: &str, adapter: usize) -> Result<Box<dyn Device>> {

@@ -5,6 +5,7 @@
 use crate::capture::{Capture, Medium};
 use crate::device::{Context, Device, Usage};
 use crate::dma::Dma;
+use crate::ethernet::Segment;
 use crate::fabric::{Fabric, News};
 use crate::pci::Function;
 use crate::timers::Timers;
@@ -30,6 +31,7 @@ impl Adapter {
 pub struct World {
     pub adapters: Vec<Adapter>,
     pub fabric: Fabric,
+    pub segment: Segment,
     capture: Option<Capture>,
     /// The adapter whose timer ran last, so that all get a turn.
     last_served: usize,
@@ -54,10 +56,16 @@ impl World {
             }
         };
         fabric.tapped = capture.as_ref().map(|_| Vec::new());
+        let mut segment = Segment::default();
+        segment.tapped = fabric.tapped.clone();
+        (0..devices.len())
+            .filter(|&number| devices[number].has_ethernet())
+            .for_each(|number| segment.attach(number));
         let adapters = devices.into_iter().enumerate().map(adapter).collect();
         let mut world = Self {
             adapters,
             fabric,
+            segment,
             capture,
             last_served: 0,
         };
@@ -86,7 +94,8 @@ impl World {
             now: self.fabric.now,
             violations: &adapter.violations,
             timers: &mut adapter.timers,
-            node: self.fabric.adapter_node(number),
+            adapter: number,
+            segment: &mut self.segment,
             fabric: &mut self.fabric,
         };
         let result = call(adapter.device.as_mut(), &mut cx);
@@ -144,6 +153,10 @@ impl World {
             }
             return true;
         }
+        if let Some((number, frame)) = self.segment.arrivals.pop_front() {
+            self.call(number, |device, cx| device.receive_frame(cx, frame));
+            return true;
+        }
         self.fabric.do_chore() || self.run_timer()
     }
 
@@ -167,7 +180,8 @@ impl World {
             .adapters
             .iter()
             .filter_map(|adapter| adapter.timers.next_deadline());
-        let in_flight = self.fabric.has_events().then_some(self.now());
+        let in_flight =
+            (self.fabric.has_events() || !self.segment.arrivals.is_empty()).then_some(self.now());
         timers
             .chain(self.fabric.next_chore())
             .chain(in_flight)
@@ -175,10 +189,17 @@ impl World {
     }
 
     fn record(&mut self) {
-        if let (Some(capture), Some(tapped)) = (&mut self.capture, &mut self.fabric.tapped) {
+        let Some(capture) = &mut self.capture else {
+            return;
+        };
+        for (medium, tapped) in [
+            (Medium::InfiniBand, &mut self.fabric.tapped),
+            (Medium::Ethernet, &mut self.segment.tapped),
+        ] {
             tapped
-                .drain(..)
-                .for_each(|packet| capture.record(Medium::InfiniBand, &packet));
+                .iter_mut()
+                .flat_map(|packets| packets.drain(..))
+                .for_each(|packet| capture.record(medium, &packet));
         }
     }
 

@@ -3,6 +3,7 @@
 //! `hcasim serve`: the sockets, and the threads behind them.
 
 mod clock;
+mod ethernet;
 mod vfio;
 
 use crate::capture::Capture;
@@ -21,7 +22,8 @@ use std::thread;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Where to make the sockets: hca0.sock, hca1.sock and so on, and control.sock.
+    /// Where to make the sockets: hca0.sock, hca1.sock and so on, control.sock, and
+    /// ethernet.sock if an adapter has Ethernet.
     #[arg(long)]
     dir: PathBuf,
     /// The model of the next adapter.
@@ -124,6 +126,9 @@ pub fn serve(options: &Options) -> Result<()> {
         vfio::spawn(sockets.listen(&format!("hca{adapter}"))?, &live, adapter);
     }
     accept(sockets.listen("control")?, &live, serve_control);
+    if live.inspect(|world| world.segment.has_stations()) {
+        accept(sockets.listen("ethernet")?, &live, ethernet::serve);
+    }
     writeln!(io::stdout(), "ready")?;
 
     io::copy(&mut io::stdin(), &mut io::sink())?;

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What `simctl fault` can do to an AMSO1100.
+
+use super::memory::VERBS_SLOT;
+use super::Amso1100;
+use crate::device::Context;
+use anyhow::{bail, ensure, Context as _, Result};
+
+const USAGE: &str =
+    "silent [off], crash, restart, unplug [off], mpa2 [off], event ID, hint QUEUE, \
+    hint-fifo-full READS, register OFFSET VALUE, reply OFFSET VALUE, refuse RESULT [SKIP]";
+const REGISTER_PAGE_SIZE: usize = 0x74;
+
+#[derive(Default)]
+pub struct Faults {
+    /// The firmware does nothing at all.
+    pub silent: bool,
+    pub unplugged: bool,
+    /// Calls in revision 2 of MPA are answered in kind.
+    pub mpa2: bool,
+    /// A word to put in the next reply, and where.
+    pub patch: Option<(usize, u32)>,
+    /// A result to fail a request with, and how many to carry out first.
+    pub refusal: Option<(u8, u32)>,
+}
+
+impl Faults {
+    /// The result with which this request is to fail, if any.
+    pub fn refuses(&mut self) -> Option<u8> {
+        let (result, skip) = self.refusal.take()?;
+        self.refusal = skip.checked_sub(1).map(|skip| (result, skip));
+        (skip == 0).then_some(result)
+    }
+}
+
+fn number<T: TryFrom<u64>>(text: &str) -> Result<T> {
+    let parsed = text
+        .strip_prefix("0x")
+        .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
+    parsed
+        .ok()
+        .and_then(|value| T::try_from(value).ok())
+        .with_context(|| format!("{text:?} is not a number in range"))
+}
+
+fn word_offset(text: &str, size: usize) -> Result<usize> {
+    let offset = number(text)?;
+    ensure!(
+        offset <= size - 4,
+        "the offset must be at most {:#x}",
+        size - 4
+    );
+    Ok(offset)
+}
+
+impl Amso1100 {
+    pub(super) fn inject(
+        &mut self,
+        cx: &mut Context,
+        name: &str,
+        arguments: &[&str],
+    ) -> Result<()> {
+        let firmware = self
+            .firmware
+            .as_mut()
+            .context("no driver has started the firmware");
+        match (name, arguments) {
+            ("silent", [] | ["off"]) => self.faults.silent = arguments.is_empty(),
+            ("unplug", [] | ["off"]) => self.faults.unplugged = arguments.is_empty(),
+            ("mpa2", [] | ["off"]) => self.faults.mpa2 = arguments.is_empty(),
+            ("crash", []) => {
+                self.memory.record_crash();
+                self.faults.silent = true;
+            }
+            ("restart", []) => self.restart(),
+            ("event", [id]) => ensure!(firmware?.raise(number(id)?) > 0, "there is no QP"),
+            ("hint", [queue]) => firmware?.hint(cx.dma, &mut self.registers, number(queue)?),
+            ("hint-fifo-full", [reads]) => self.registers.full_for = number(reads)?,
+            ("register", [offset, value]) => {
+                self.memory.put(
+                    word_offset(offset, REGISTER_PAGE_SIZE)?,
+                    &number::<u32>(value)?.to_be_bytes(),
+                );
+            }
+            ("reply", [offset, value]) => {
+                self.faults.patch = Some((word_offset(offset, VERBS_SLOT)?, number(value)?))
+            }
+            ("refuse", [result]) => self.faults.refusal = Some((number(result)?, 0)),
+            ("refuse", [result, skip]) => {
+                self.faults.refusal = Some((number(result)?, number(skip)?))
+            }
+            _ => bail!("the faults of amso1100 are: {USAGE}"),
+        }
+        Ok(())
+    }
+}
