@@ -24,6 +24,12 @@ impl Error {
         }
     }
 
+    pub(crate) fn with_hint(mut self, hint: Option<String>) -> Self {
+        self.message
+            .extend(hint.map(|hint| format!(" (note that {hint})")));
+        self
+    }
+
     pub(crate) fn whole(message: impl Into<String>) -> Self {
         Self {
             line: None,

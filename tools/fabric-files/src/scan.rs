@@ -21,6 +21,21 @@ pub(crate) fn lines(text: &str) -> impl Iterator<Item = Scan<'_>> {
     scans.filter(|scan| !scan.rest.is_empty())
 }
 
+/// Names the first character in `lines` that the eye would miss, as the likely cause of an error.
+pub(crate) fn invisible<'a>(mut lines: impl Iterator<Item = Scan<'a>>) -> Option<String> {
+    let suspects = [
+        ('\x1b', "a terminal's colour code"),
+        ('\u{a0}', "a no-break space"),
+        ('\r', "a carriage return with no line feed"),
+    ];
+    lines.find_map(|scan| {
+        let (_, name) = suspects
+            .iter()
+            .find(|(suspect, _)| scan.rest.contains(*suspect))?;
+        Some(format!("line {} has {name}", scan.line))
+    })
+}
+
 impl<'a> Scan<'a> {
     #[inline]
     pub(crate) fn new(text: &'a str, line: usize) -> Self {

@@ -10,7 +10,10 @@
 
 use std::io::BufRead;
 
-use crate::{scan::Scan, Error, LidOwners, Lids, Result};
+use crate::{
+    scan::{self, Scan},
+    Error, LidOwners, Lids, Result,
+};
 
 /// The linear forwarding table of one switch.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,13 +38,19 @@ impl Table {
     pub fn read_all(mut input: impl BufRead, owners: &mut LidOwners) -> Result<Vec<Self>> {
         let mut parser = Parser::default();
         let mut bytes = Vec::new();
-        let mut line = 0;
+        let (mut line, mut hint) = (0, None);
         while input.read_until(b'\n', &mut bytes)? > 0 {
             line += 1;
-            parser.line(Scan::new(&String::from_utf8_lossy(&bytes), line), owners)?;
+            let text = String::from_utf8_lossy(&bytes);
+            let scan = Scan::new(&text, line);
+            let result = parser.line(scan, owners);
+            if result.is_err() || !scan.rest().starts_with("0x") {
+                hint = hint.or_else(|| scan::invisible([scan].into_iter()));
+            }
+            result.map_err(|error| error.with_hint(hint.take()))?;
             bytes.clear();
         }
-        parser.finish(line)
+        parser.finish(line).map_err(|error| error.with_hint(hint))
     }
 
     fn start(mut scan: Scan<'_>, owners: &mut LidOwners) -> Result<Self> {

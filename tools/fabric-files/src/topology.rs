@@ -241,6 +241,10 @@ impl Topology {
     ///
     /// Text before the first node, such as a shell prompt, is skipped.
     pub fn parse(text: &str) -> Result<Self> {
+        Self::parse_any(text).map_err(|error| error.with_hint(scan::invisible(scan::lines(text))))
+    }
+
+    fn parse_any(text: &str) -> Result<Self> {
         let mut lines = scan::lines(text).peekable();
         while let Some(&line) = lines.peek() {
             if records::starts(line) {

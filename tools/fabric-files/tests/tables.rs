@@ -87,6 +87,12 @@ fn faults_are_refused_with_their_line() {
         ("0x0005 001", "x0005 001", 7, "expected a table entry"),
         ("0x0-0xd", "0x0-0xc", 11, "too small for LID 13"),
         ("0x0004 008", "0x0006 008", 18, "LID 6 belongs to"),
+        (
+            "Unicast",
+            "\x1b[1mUnicast",
+            4,
+            "line 1 has a terminal's colour code",
+        ),
         ("Unicast lids", "Multicast mlids", 1, "only unicast"),
     ] {
         let error = read(&DUMP.replace(from, to)).unwrap_err();

@@ -229,6 +229,13 @@ fn faults_are_refused_with_their_line() {
             "not supported",
         ),
         (IBSIM, "Hca\t1", "Hub\t1", 15, "expected a node"),
+        (
+            IBSIM,
+            "Hca\t1",
+            "Hca\u{a0}1",
+            15,
+            "line 15 has a no-break space",
+        ),
         (IBSIM, "lid 20", "lid 49152", 6, "outside the unicast range"),
         (
             PLAIN,

@@ -40,7 +40,9 @@ def roots(fabric: Path) -> list[str]:
     for record in fabric.read_text().split("\n\n"):
         if names := re.findall(r'"([SH]-[0-9a-f]{16})"', record):
             peers[names[0]] = [name for name in names[1:] if name != names[0]]
-    hosts = {name: sum(peer[0] == "H" for peer in near) for name, near in peers.items() if name[0] == "S"}
+    hosts = {
+        name: sum(peer[0] == "H" for peer in near) for name, near in peers.items() if name[0] == "S"
+    }
     most = max(hosts.values())
     level = {name for name, count in hosts.items() if count * 4 > most}
     seen = set(level)
@@ -59,15 +61,28 @@ def options(fabric: Path, engine: str, work: Path) -> list[str]:
 
 
 def judge(engine: str, sweep: Sweep, work: Path) -> Result:
-    command: list[str | Path] = [FABRICCTL, "check", "--json", "--scope=hosts", work / "opensm-subnet.lst", work / TABLES]
-    report: dict[str, Any] = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
+    command: list[str | Path] = [
+        FABRICCTL,
+        "check",
+        "--json",
+        "--scope=hosts",
+        work / "opensm-subnet.lst",
+        work / TABLES,
+    ]
+    report: dict[str, Any] = json.loads(
+        subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout
+    )
     used = engine if engine.startswith(sweep.engine) else f"{engine}, fell back to {sweep.engine}"
     return Result(used, sweep.seconds, sweep.peak_mb, report["busiest_link"], report["safe"])
 
 
 def tables(dump: Path) -> Iterator[set[bytes]]:
     with dump.open("rb") as lines:
-        yield from (set(group) for is_entry, group in groupby(lines, lambda line: line[:2] == b"0x") if is_entry)
+        yield from (
+            set(group)
+            for is_entry, group in groupby(lines, lambda line: line[:2] == b"0x")
+            if is_entry
+        )
 
 
 def measure(fabric: Path, engine: str, cut: tuple[str, int] | None) -> Result:
@@ -88,7 +103,7 @@ def measure(fabric: Path, engine: str, cut: tuple[str, int] | None) -> Result:
 
 
 def baseline(fabric: Path, engine: str, cut: tuple[str, int] | None, keep: Path | None) -> Result:
-    """Routes the fabric, or with `cut` repairs it after that link fails. `keep` holds earlier results."""
+    """Routes the fabric, or repairs it after losing the link `cut`. `keep` holds old results."""
     if not keep:
         return measure(fabric, engine, cut)
     key = hashlib.sha256(fabric.read_bytes() + repr(cut).encode()).hexdigest()[:12]

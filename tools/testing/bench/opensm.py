@@ -42,10 +42,16 @@ class OpenSM:
     def __init__(self, stack: ExitStack, fabric: Path, work: Path, options: list[str]) -> None:
         self.logged_at = 0.0
         name = f"bench{os.getpid()}-{work.name}"
-        env = os.environ | {"IBSIM_SOCKNAME": name, "OSM_CACHE_DIR": str(work), "OSM_TMP_DIR": str(work)}
+        env = os.environ | {
+            "IBSIM_SOCKNAME": name,
+            "OSM_CACHE_DIR": str(work),
+            "OSM_TMP_DIR": str(work),
+        }
         common: dict[str, Any] = {"env": env, "cwd": work, "stderr": subprocess.DEVNULL}
         ibsim = ["ibsim", "-s", "-N", "16000", "-S", "2000", "-P", "100000", str(fabric)]
-        self.ibsim = stack.enter_context(process(ibsim, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, **common))
+        self.ibsim = stack.enter_context(
+            process(ibsim, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, **common)
+        )
         while f"@{name}:ctl" not in Path("/proc/net/unix").read_text(errors="replace"):
             if self.ibsim.poll() is not None:
                 raise RuntimeError(f"ibsim cannot load {fabric}")
@@ -73,7 +79,9 @@ class OpenSM:
 
     def clocks(self) -> tuple[float, float]:
         """OpenSM's CPU time now, and the time of day of its last message."""
-        return time.clock_gettime(~self.opensm.pid << 3 | 2), self.logged_at  # as clock_getcpuclockid(3)
+        return time.clock_gettime(
+            ~self.opensm.pid << 3 | 2
+        ), self.logged_at  # as clock_getcpuclockid(3)
 
     def sweep(self) -> Sweep:
         """Waits until OpenSM has routed the fabric, brought it up and dumped its tables."""

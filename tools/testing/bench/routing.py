@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
-"""Measures fabricctl beside OpenSM's routing engines. Documentation/fabricctl.rst has the method."""
+"""Measures fabricctl beside OpenSM, as Documentation/fabricctl.rst describes."""
 
 import argparse
 import json
@@ -35,10 +35,25 @@ ROWS = [
     Row("tree-648", "ftree", "tree", "tree-648.net"),
     Row("tree-3456", "ftree", "tree --radix 24 --levels 3", "tree-3456.net"),
     Row("tree-11664", "ftree", "tree --levels 3", "tree-11664.net"),
-    Row("tree-3456-damaged", "ftree+roots updn+roots dfsssp", "tree --radix 24 --levels 3 --fail 138", "tree-3456-damaged.net"),
+    Row(
+        "tree-3456-damaged",
+        "ftree+roots updn+roots dfsssp",
+        "tree --radix 24 --levels 3 --fail 138",
+        "tree-3456-damaged.net",
+    ),
     Row("torus-864", GENERAL, "torus 6x6x6", "torus-864.net"),
-    Row("dragonfly-2050", GENERAL, "dragonfly --groups 41 --switches 10 --hosts 5", "dragonfly-2050.net"),
-    Row("irregular-1024", GENERAL, "irregular --switches 128 --links 768 --hosts 8", "irregular-1024.net"),
+    Row(
+        "dragonfly-2050",
+        GENERAL,
+        "dragonfly --groups 41 --switches 10 --hosts 5",
+        "dragonfly-2050.net",
+    ),
+    Row(
+        "irregular-1024",
+        GENERAL,
+        "irregular --switches 128 --links 768 --hosts 8",
+        "irregular-1024.net",
+    ),
     Row("ndr-582", GENERAL, sample="ndr-582.topo"),
     Row("qdr-145", GENERAL, sample="qdr-145.topo"),
     Row("repair-11664", "ftree+roots", "tree --levels 3", "tree-11664.net", repair=True),
@@ -104,7 +119,9 @@ def measure(row: Row, fabric: Path, scratch: Path, keep: Path | None) -> dict[st
     for result in [ours, *theirs]:
         notes = [] if result.safe else ["credit loop or lost routes"]
         notes += [f"{result.changed_entries} entries changed"] if cut else []
-        notes += ["better balanced than ours"] if result.safe and result.busiest < ours.busiest else []
+        notes += (
+            ["better balanced than ours"] if result.safe and result.busiest < ours.busiest else []
+        )
         print(
             f"{row.name if result is ours else '':26}{result.router:34}{result.seconds:9.4f}"
             f"{result.seconds / ours.seconds:9.1f}{result.peak_mb:7.0f}{result.busiest:9}"
@@ -112,18 +129,28 @@ def measure(row: Row, fabric: Path, scratch: Path, keep: Path | None) -> dict[st
             flush=True,
         )
     source = row.sample if fabric.parent != scratch else f"generate {row.recipe}"
-    return {"fabric": source, "lower_bound": bound, "results": [asdict(result) for result in [ours, *theirs]]}
+    return {
+        "fabric": source,
+        "lower_bound": bound,
+        "results": [asdict(result) for result in [ours, *theirs]],
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=["*"], help="shell patterns that select rows")
     parser.add_argument("--seed", type=int, default=1, help="for the random-* rows")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep OpenSM's results here, and reuse them")
+    parser.add_argument(
+        "--keep", type=Path, metavar="DIR", help="keep OpenSM's results here, and reuse them"
+    )
     options = parser.parse_args()
 
     rows = ROWS + [
-        Row(f"random-{name}", TREE if name.startswith("tree") else GENERAL, f"{recipe} --shuffle --seed {options.seed}")
+        Row(
+            f"random-{name}",
+            TREE if name.startswith("tree") else GENERAL,
+            f"{recipe} --shuffle --seed {options.seed}",
+        )
         for name, recipe in RANDOM.items()
     ]
     chosen = [row for row in rows if any(fnmatch(row.name, pattern) for pattern in options.rows)]
