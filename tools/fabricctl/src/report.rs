@@ -19,6 +19,8 @@ use crate::{
     subnet::{end, Subnet},
 };
 
+const HISTOGRAM_ROWS: usize = 16;
+
 /// How long the lists in a report are.
 #[derive(clap::Args)]
 pub struct Detail {
@@ -100,13 +102,15 @@ impl fmt::Display for Summary {
             Count(self.routes, "route"),
             self.mean_path_length
         )?;
-        for (&links, &routes) in &self.path_lengths {
+        let lengths: Vec<_> = self.path_lengths.iter().collect();
+        for row in lengths.chunks(lengths.len().div_ceil(HISTOGRAM_ROWS).max(1)) {
+            let routes: u64 = row.iter().map(|(_, &routes)| routes).sum();
+            let links = match row {
+                [(first, _), .., (last, _)] => format!("{first}-{last} links"),
+                _ => Count(*row[0].0 as u64, "link").to_string(),
+            };
             let share = 100.0 * routes as f64 / self.routes as f64;
-            writeln!(
-                f,
-                "  {:>9} {routes:>11} {share:>5.1}%",
-                Count(links as u64, "link").to_string()
-            )?;
+            writeln!(f, "  {links:>11} {routes:>11} {share:>5.1}%")?;
         }
         writeln!(
             f,

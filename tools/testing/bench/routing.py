@@ -56,6 +56,8 @@ ROWS = [
     ),
     Row("ndr-582", GENERAL, sample="ndr-582.topo"),
     Row("qdr-145", GENERAL, sample="qdr-145.topo"),
+    # 47,824 of the 49,151 LIDs, for fabricctl alone.
+    Row("tree-43904", "", "tree --radix 56 --levels 3"),
     Row("repair-11664", "ftree+roots", "tree --levels 3", "tree-11664.net", repair=True),
 ]
 
