@@ -115,14 +115,18 @@ pub struct Cq {
 }
 
 impl Card {
+    /// A CQ's number may have further bits above its index.
+    fn cq_index(&self, number: u32) -> u32 {
+        self.memory.tables.index(Kind::Cq, number)
+    }
+
     pub(super) fn cq(&self, number: u32) -> Result<&Cq> {
-        let cq = self.cqs.get(&number);
+        let cq = self.cqs.get(&self.cq_index(number));
         cq.ok_or_else(|| violation!(BadResourceState, "the hardware does not own CQ {number:#x}"))
     }
 
     fn cq_mut(&mut self, number: u32) -> &mut Cq {
-        self.cqs
-            .get_mut(&number)
+        self.cqs.get_mut(&self.cq_index(number))
             .expect("the CQ was just looked up")
     }
 
@@ -160,7 +164,7 @@ impl Card {
         number: u32,
         completion: &Completion,
     ) -> bool {
-        if self.cqs.get(&number).is_none_or(|cq| cq.broken) {
+        if !self.cq(number).is_ok_and(|cq| !cq.broken) {
             return false;
         }
         let result = self.push(cx, number, self.chip.cqe(self, completion));
@@ -286,9 +290,10 @@ impl Hca {
             BadOpcode,
             "this firmware does not let the host prepare a CQ"
         );
-        card.memory.admit(Kind::Cq, number)?;
+        let index = card.cq_index(number);
+        card.memory.admit(Kind::Cq, index)?;
         require!(
-            !card.cqs.contains_key(&number),
+            !card.cqs.contains_key(&index),
             BadResourceState,
             "the hardware owns this CQ already"
         );
@@ -298,7 +303,7 @@ impl Hca {
         setup
             .ring
             .prepare(cx.dma, &card.memory, card.chip.spec().ownership, 0)?;
-        card.memory.store(cx.dma, Kind::Cq, number, &context)?;
+        card.memory.store(cx.dma, Kind::Cq, index, &context)?;
         card.claim_records(&[setup.index_record, setup.arm_record])?;
         let cq = Cq {
             setup,
@@ -309,7 +314,7 @@ impl Hca {
             events: 0,
             broken: false,
         };
-        card.cqs.insert(number, cq);
+        card.cqs.insert(index, cq);
         Ok(())
     }
 
@@ -326,7 +331,7 @@ impl Hca {
                 format_args!("HW2SW_CQ {number:#x}: QP {qp:#x} still uses it"),
             );
         }
-        if let Some(Cq { setup, .. }) = self.card.cqs.remove(&number) {
+        if let Some(Cq { setup, .. }) = self.card.cqs.remove(&self.card.cq_index(number)) {
             self.card
                 .records
                 .release(&[setup.index_record, setup.arm_record]);
