@@ -5,7 +5,7 @@
 # shellcheck source=tools/testing/lib.sh
 . "${BASH_SOURCE[0]%/*}/lib.sh"
 
-limit=120 # Seconds for one program.
+limit=${LIMIT:-120} # Seconds for one program.
 next_port=18000
 
 # Sets $near and $far to the device names, which may change at each load.
@@ -91,7 +91,19 @@ rping_pair() {
 	wait "$server"
 }
 
+# verbs PROGRAM ARGUMENT...: runs one of our own.
+verbs() {
+	timeout $((5 * limit)) python3 "${BASH_SOURCE[0]%/*}/verbs/$1.py" "${@:2}"
+}
+
 # integrity [LARGEST]
 integrity() {
-	timeout 600 python3 "${BASH_SOURCE[0]%/*}/verbs/integrity.py" "$near" "$far" "$@"
+	verbs integrity "$near" "$far" "$@"
+}
+
+holds_nothing() {
+	local n
+	for ((n = 0; n < $(hca count); n++)); do
+		simctl stats "$n" | jq -e '.live_objects == 0 and .icm_bytes == 0 and .violations == 0'
+	done
 }

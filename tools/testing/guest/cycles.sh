@@ -1,16 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
 # Twenty cycles of load, traffic and unload under KASAN, lockdep, kmemleak and the DMA checks.
+# vm: --kernel debug --no-load --hca arbel,hermon
 
 # shellcheck source=tools/testing/infiniband.sh
 . tools/testing/infiniband.sh
-
-holds_nothing() {
-	local n
-	for ((n = 0; n < $(hca count); n++)); do
-		simctl stats "$n" | jq -e '.live_objects == 0 and .icm_bytes == 0 and .violations == 0'
-	done
-}
 
 cycle() {
 	hca up

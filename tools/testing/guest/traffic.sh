@@ -2,6 +2,14 @@
 # shellcheck shell=bash
 # Unmodified rdma-core programs between two adapters. The C drivers vouch for the models.
 # vm: --hca hermon:c,hermon:c
+# vm: --hca hermon,hermon
+# vm: --hca hermon,hermon:c
+# vm: --hca arbel:c,arbel:c
+# vm: --hca arbel,arbel
+# vm: --hca arbel,arbel:c
+# vm: --hca arbel,hermon
+# vm: --hca sinai,sinai:c
+# vm: --hca hermon,sinai --append pci=nomsi
 
 # shellcheck source=tools/testing/infiniband.sh
 . tools/testing/infiniband.sh
@@ -60,5 +68,6 @@ check "perfquery" both_ways reads_counters
 check "IPoIB comes up" ipoib_up
 check "IPoIB pings cross the wire" ipoib_ping
 check "rping -V" rping_pair
+check "atomics, CQ resize, SRQ limit and access errors" verbs features "$near" "$far"
 check "every byte arrives, 0 to 16 MiB" integrity
 finish

@@ -12,7 +12,7 @@ from pyverbs.device import Context
 from pyverbs.mr import MR
 from pyverbs.pd import PD
 from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
-from pyverbs.wr import SGE
+from pyverbs.wr import SGE, RecvWR, SendWR
 
 ACCESS = (
     e.IBV_ACCESS_LOCAL_WRITE
@@ -22,6 +22,20 @@ ACCESS = (
 )
 QKEY = 0x11223344
 MOST_SGES = 8
+# pyverbs builds no request with an empty list, so that gets an entry which is not counted.
+UNUSED = [SGE(0, 0, 0)]
+
+
+def send_request(opcode, sges, **fields):
+    request = SendWR(opcode=opcode, num_sge=len(sges or UNUSED), sg=sges or UNUSED, **fields)
+    request.num_sge = len(sges)
+    return request
+
+
+def receive_request(sges, **fields):
+    request = RecvWR(num_sge=len(sges or UNUSED), sg=sges or UNUSED, **fields)
+    request.num_sge = len(sges)
+    return request
 
 
 class Region:

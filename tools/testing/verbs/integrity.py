@@ -9,9 +9,8 @@ import random
 import sys
 
 import pyverbs.enums as e
-from endpoint import MOST_SGES, QKEY, Endpoint, Region, connect
+from endpoint import MOST_SGES, QKEY, Endpoint, Region, connect, receive_request, send_request
 from pyverbs.addr import AH
-from pyverbs.wr import RecvWR, SendWR
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = [0, 1, 3, 64, 65, 2047, 2048, 2049, 4096, 4097, 64 * KIB + 5, MIB - 1, 16 * MIB]
@@ -43,13 +42,6 @@ def scatter(length, most):
         start += high - low
     rng.shuffle(pieces)
     return pieces if length else []
-
-
-def send_request(opcode, sges):
-    # pyverbs refuses an empty list, except for an opcode that never has one.
-    request = SendWR(opcode=e.IBV_WR_LOCAL_INV, num_sge=len(sges), sg=sges)
-    request.opcode = opcode
-    return request
 
 
 class Side(Endpoint):
@@ -84,7 +76,7 @@ def transfer(kind, opcode, length, sender, qp, peer, peer_qp):
         request.send_flags |= e.IBV_SEND_INLINE
     if notifies:
         sges = peer.region.sges(header + remote if is_send else [])
-        peer_qp.post_recv(RecvWR(wr_id=length, num_sge=len(sges), sg=sges))
+        peer_qp.post_recv(receive_request(sges, wr_id=length))
 
     qp.post_send(request)
     sender.completion()

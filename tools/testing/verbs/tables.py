@@ -12,11 +12,10 @@ import struct
 import sys
 
 import pyverbs.enums as e
-from endpoint import QKEY, Endpoint, Region, connect
+from endpoint import QKEY, Endpoint, Region, connect, receive_request, send_request
 from pyverbs.addr import AH, GID, AHAttr, GlobalRoute
 from pyverbs.cq import CQ, CompChannel
 from pyverbs.pd import PD
-from pyverbs.wr import RecvWR, SendWR
 
 ATTACH, DETACH = 30, 31
 MLID, MULTICAST_QPN = 0xC123, 0xFFFFFF
@@ -41,7 +40,7 @@ class Member:
         self.post()
 
     def post(self):
-        self.qp.post_recv(RecvWR(num_sge=1, sg=self.region.sges([(0, GRH + 4)])))
+        self.qp.post_recv(receive_request(self.region.sges([(0, GRH + 4)])))
 
     def change(self, verb, group):
         request = struct.pack("IHH16sIHH", verb, 8, 0, mgid(group).packed, self.handle, MLID, 0)
@@ -54,7 +53,7 @@ class Member:
         home = AH(self.end.pd, attr=self.end.path_to(self.end))
         # The second packet, to itself, marks the end of what the first one causes.
         for ah, qpn in (path, MULTICAST_QPN), (home, self.qp.qp_num):
-            request = SendWR(num_sge=1, sg=self.region.sges([(0, 4)]))
+            request = send_request(e.IBV_WR_SEND, self.region.sges([(0, 4)]))
             request.set_wr_ud(ah, qpn, QKEY)
             self.qp.post_send(request)
         by_number = {member.qp.qp_num: member for member in [self, *members]}
@@ -108,7 +107,7 @@ def write_to(end, target, offset, value):
     sender, _receiver = connect(e.IBV_QPT_RC, end, end)
     source = Region(end.pd, len(value))
     source.bytes[:] = value
-    request = SendWR(opcode=e.IBV_WR_RDMA_WRITE, num_sge=1, sg=source.sges([(0, len(value))]))
+    request = send_request(e.IBV_WR_RDMA_WRITE, source.sges([(0, len(value))]))
     request.set_wr_rdma(target.mr.rkey, target.address + offset)
     sender.post_send(request)
     end.completion()

@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+# shellcheck shell=bash
+# A card that is silent or talks nonsense fails the probe with one line, and leaves nothing behind.
+# vm: --kernel debug --no-load --sm none --hca hermon,arbel
+
+# shellcheck source=tools/testing/infiniband.sh
+. tools/testing/infiniband.sh
+
+probe() {
+	dmesg --clear
+	hca pci "$n" >"/sys/bus/pci/drivers/$(hca driver "$n")/bind"
+}
+
+release() {
+	hca pci "$n" >"/sys/bus/pci/drivers/$(hca driver "$n")/unbind"
+}
+
+# The driver core adds a line of its own.
+logged() {
+	dmesg --notime | grep -F "$(hca driver "$n") $(hca pci "$n"):" | grep -v 'probe with driver'
+}
+
+# refused PATTERN FAULT...
+refused() {
+	simctl fault "$n" clear
+	simctl fault "$n" "${@:2}"
+	fails probe
+	prints "$1" logged
+	(($(logged | wc -l) == 1))
+	holds_nothing
+}
+
+# survived PATTERN FAULT...
+survived() {
+	simctl fault "$n" clear
+	simctl fault "$n" "${@:2}"
+	probe
+	prints "$1" logged
+	prints 'phys_port_cnt:\s+2' ibv_devinfo -d "$(hca name "$n")"
+	release
+	holds_nothing
+}
+
+unbound() {
+	modprobe mlx_hca command_timeout=2
+	hca load
+	for n in 0 1; do release; done
+}
+
+check "the drivers load and let go" unbound
+for n in 0 1; do
+	model=$(hca model "$n")
+	check "$model: silent from the start" refused 'does not answer QUERY_FW' dead
+	check "$model: silent once it has memory" refused 'does not answer INIT_HCA' dead INIT_HCA
+	check "$model: silent once it has interrupts" refused 'does not answer MAD_IFC' dead MAD_IFC
+	for garbage in ones zeros; do
+		check "$model: QUERY_FW gives $garbage" refused nonsense garbage-firmware "$garbage"
+		check "$model: its limits are $garbage" refused 'the firmware' garbage-limits "$garbage"
+	done
+	for command in MAP_FA RUN_FW MAP_ICM INIT_HCA SW2HW_EQ CONF_SPECIAL_QP; do
+		check "$model: $command fails" refused "$command failed" fail-command "$command"
+	done
+	check "$model: no interrupt arrives" refused 'no interrupt arrives' no-interrupts
+	check "$model: MSI-X does not arrive" survived INTx no-msix
+	check "$model: the reset takes effect late" survived MSI-X late-reset
+	check "$model: old firmware" survived MSI-X old-firmware
+done
+n=0
+check "hermon: another function owns it" refused 'another function owns' owned
+check "hermon: an unknown command interface" refused 'revision 2 or 3 is needed' interface-revision 1
+check "hermon: command interface 2" survived MSI-X interface-revision 2
+check "hermon: its flash is busy for a while" survived MSI-X flash-busy 50
+check "hermon: off the bus" refused 'does not answer' gone
+check "kmemleak finds nothing" hca leaks
+finish
