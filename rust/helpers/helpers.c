@@ -16,6 +16,16 @@ struct ib_device *rdma_rs_device_to_ibdev(struct device *device)
 	return rdma_device_to_ibdev(device);
 }
 
+struct device *rdma_rs_ibdev_to_device(struct ib_device *device)
+{
+	return &device->dev;
+}
+
+bool rdma_rs_is_switch(struct ib_device *device)
+{
+	return rdma_cap_ib_switch(device);
+}
+
 void rdma_rs_set_parent(struct ib_device *device, struct device *parent)
 {
 	device->dev.parent = parent;

@@ -2,6 +2,7 @@
 
 //! Safe abstractions for RDMA drivers.
 
+pub mod client;
 mod gate;
 pub mod ib;
 mod macros;

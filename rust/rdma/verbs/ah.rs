@@ -89,7 +89,7 @@ impl Route {
         })
     }
 
-    pub(super) fn to_raw(self) -> bindings::rdma_ah_attr {
+    pub(crate) fn to_raw(self) -> bindings::rdma_ah_attr {
         let mut raw = bindings::rdma_ah_attr {
             type_: bindings::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_IB,
             port_num: self.port.number().into(),

@@ -211,6 +211,33 @@ pub struct Link {
 }
 
 impl PortAttributes {
+    pub(crate) fn read(raw: &bindings::ib_port_attr) -> Self {
+        let link = || {
+            Some(Link {
+                state: raw.state.try_into().ok()?,
+                physical_state: raw.phys_state,
+                max_mtu: raw.max_mtu.try_into().ok()?,
+                active_mtu: raw.active_mtu.try_into().unwrap_or(Mtu::Bytes256),
+            })
+        };
+        Self {
+            link: link(),
+            lid: Lid(raw.lid as u16),
+            lmc: raw.lmc,
+            sm_lid: Lid(raw.sm_lid as u16),
+            sm_sl: raw.sm_sl,
+            capabilities: raw.port_cap_flags,
+            max_message_size: raw.max_msg_sz,
+            pkey_violations: raw.bad_pkey_cntr as u16,
+            qkey_violations: raw.qkey_viol_cntr as u16,
+            width: raw.active_width,
+            speed: raw.active_speed,
+            vl_capability: raw.max_vl_num,
+            subnet_timeout: raw.subnet_timeout,
+            init_type_reply: raw.init_type_reply,
+        }
+    }
+
     pub(super) fn write(&self, raw: &mut bindings::ib_port_attr) {
         if let Some(link) = self.link {
             raw.state = link.state as u32;
