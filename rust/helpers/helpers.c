@@ -5,6 +5,7 @@
  */
 
 #include "../bindings/bindings_helper.h"
+#include "net.c"
 
 struct ib_device *rdma_rs_alloc_device(size_t size)
 {

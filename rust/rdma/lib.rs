@@ -6,6 +6,7 @@ pub mod client;
 mod gate;
 pub mod ib;
 mod macros;
+pub mod net;
 pub mod platform;
 pub mod verbs;
 
