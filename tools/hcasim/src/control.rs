@@ -52,6 +52,8 @@ pub enum Command {
     Ports,
     /// Print the ports by which a packet leaves each node between two adapters.
     Path { from: usize, to: usize },
+    /// Follow the tables to every active host, from one host of each switch.
+    Reach,
     /// Cut a cable.
     Cut(Link),
     /// End every fault of a cable.
@@ -76,8 +78,21 @@ pub enum Command {
     LoseSmps { percent: f64 },
     /// Restart the random sequence that decides which packets are lost.
     Seed { seed: u64 },
-    /// Give a switch or a stand-in host the GUIDs of another node.
+    /// Lower the largest MTU and the number of data lanes of a port.
+    Limit {
+        #[command(flatten)]
+        link: Link,
+        #[arg(long, default_value_t = 4096)]
+        mtu: u16,
+        #[arg(long, default_value_t = 8)]
+        vls: u16,
+    },
+    /// Restart switches or stand-in hosts. With no name, restart all and end every link's faults.
+    PowerCycle { nodes: Vec<String> },
+    /// Restart a switch or a stand-in host with the GUIDs of another node.
     DuplicateGuid { node: String, original: String },
+    /// Restart a switch or a stand-in host with a node GUID, in hexadecimal.
+    SetGuid { node: String, guid: String },
     /// Replace the tables of some switches, or of all, with empty random ones.
     RandomTables { switches: Vec<String> },
 }
@@ -88,6 +103,13 @@ fn chance(percent: f64) -> Result<f64> {
         "{percent} is not a percentage from 0 to 100"
     );
     Ok(percent / 100.0)
+}
+
+/// The code in PortInfo for one of `values`, which count from 1.
+fn code(what: &str, value: u16, values: &[u16]) -> Result<u8> {
+    let found = (1..).zip(values).find(|(_, &known)| known == value);
+    let (code, _) = found.with_context(|| format!("{what} must be one of {values:?}"))?;
+    Ok(code)
 }
 
 impl Link {
@@ -107,6 +129,7 @@ impl Command {
             Self::Smps { reset } => return Ok(smps(fabric, reset)),
             Self::Ports => return Ok(ports(fabric)),
             Self::Path { from, to } => return path(fabric, from, to),
+            Self::Reach => return Ok(reach(fabric)),
             Self::Fault {
                 adapter,
                 name,
@@ -134,6 +157,20 @@ impl Command {
             }
             Self::LoseSmps { percent } => fabric.set_smp_loss(chance(percent)?),
             Self::Seed { seed } => fabric.seed(seed),
+            Self::Limit { link, mtu, vls } => fabric.limit(
+                link.end(fabric)?,
+                code("the MTU", mtu, &[256, 512, 1024, 2048, 4096])?,
+                code("the number of lanes", vls, &[1, 2, 4, 8])?,
+            )?,
+            Self::PowerCycle { nodes } if nodes.is_empty() => fabric.power_cycle_all()?,
+            Self::PowerCycle { nodes } => nodes
+                .iter()
+                .try_for_each(|name| fabric.power_cycle(fabric.find(name)?))?,
+            Self::SetGuid { node, guid } => {
+                let guid = u64::from_str_radix(guid.trim_start_matches("0x"), 16)
+                    .with_context(|| format!("{guid:?} is not a GUID"))?;
+                fabric.replace_guids(fabric.find(&node)?, guid)?;
+            }
             Self::DuplicateGuid { node, original } => {
                 fabric.duplicate_guids(fabric.find(&node)?, fabric.find(&original)?)?;
             }
@@ -171,6 +208,15 @@ fn stats(world: &World, number: usize) -> Result<Value> {
 fn smps(fabric: &mut Fabric, reset: bool) -> Value {
     let period = &fabric.census.period;
     let milliseconds = |time: Duration| (time - period.began).as_micros() as f64 / 1000.0;
+    let sets = period
+        .sets_by_attribute
+        .iter()
+        .map(|(&name, &(count, last))| {
+            (
+                name,
+                json!({ "count": count, "last_ms": milliseconds(last) }),
+            )
+        });
     let report = json!({
         "sent": period.sent,
         "sets": period.sets,
@@ -179,7 +225,11 @@ fn smps(fabric: &mut Fabric, reset: bool) -> Value {
         "last_ms": period.last.map(milliseconds),
         "last_set_ms": period.last_set.map(milliseconds),
         "now_ms": milliseconds(fabric.now),
+        "link_change_ms": period.last_link_change.map(milliseconds),
         "attributes": period.by_attribute,
+        "set_attributes": Value::from_iter(sets),
+        "lid_changes": period.lid_changes,
+        "multicast_loops": period.multicast_loops,
     });
     if reset {
         fabric.census.begin_period(fabric.now);
@@ -200,6 +250,11 @@ fn ports(fabric: &Fabric) -> Value {
         "armed": count(PortState::Armed),
         "active": count(PortState::Active),
     })
+}
+
+fn reach(fabric: &mut Fabric) -> Value {
+    let (routes, lost, first) = fabric.reach();
+    json!({ "routes": routes, "lost": lost, "first_lost": first.map(|cause| cause.to_string()) })
 }
 
 fn path(fabric: &mut Fabric, from: usize, to: usize) -> Result<Value> {

@@ -12,6 +12,7 @@ mod traps;
 
 pub use performance::Counter;
 pub use port::{Port, PortState};
+pub(crate) use switch::multicast_block;
 pub use switch::{Switch, TableKind};
 
 use crate::mad::{class, method, Mad, Refusal};
@@ -104,12 +105,16 @@ impl Agent {
     pub fn switch(spec: NodeSpec, guid: u64) -> Self {
         let mut agent = Self::host(spec, guid);
         agent.node_type = NodeType::Switch;
-        agent.replace_tables(TableKind::Linear);
-        agent.ports[0].become_management_port();
-        agent.ports[1..]
+        agent.become_switch();
+        agent
+    }
+
+    fn become_switch(&mut self) {
+        self.replace_tables(TableKind::Linear);
+        self.ports[0].become_management_port();
+        self.ports[1..]
             .iter_mut()
             .for_each(Port::become_external_port);
-        agent
     }
 
     /// A router, which routes nothing.
@@ -125,11 +130,14 @@ impl Agent {
         self.switch = Some(Box::new(Switch::new(kind)));
     }
 
-    /// Forgets everything but the GUIDs, on a host.
+    /// Forgets everything but the GUIDs.
     pub(crate) fn reset(&mut self) {
         self.description = padded(&self.spec.description);
         for port in &mut self.ports {
             *port = Port::new(&self.spec, port.guid());
+        }
+        if self.is_switch() {
+            self.become_switch();
         }
     }
 

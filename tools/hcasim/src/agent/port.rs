@@ -157,6 +157,11 @@ impl Port {
     pub fn set_limits(&mut self, mtu_cap: u8, vl_cap: u8) {
         self.put(MTU_CAP, mtu_cap);
         self.put(VL_CAP, vl_cap);
+        self.put(NEIGHBOR_MTU, self.get(NEIGHBOR_MTU).min(mtu_cap.into()));
+        self.put(
+            OPERATIONAL_VLS,
+            self.get(OPERATIONAL_VLS).min(vl_cap.into()),
+        );
     }
 
     pub fn guid(&self) -> u64 {

@@ -30,6 +30,8 @@ pub(super) const ENFORCEMENT_CAP: u16 = 32;
 const UNICAST_ENTRIES: u16 = Lid::FIRST_MULTICAST.0;
 const MULTICAST_ENTRIES: u16 = 1024;
 const PORTS_PER_MASK: usize = 16;
+const MASKS_PER_BLOCK: u16 = 32;
+const MULTICAST_BLOCK: u32 = 0x1ff;
 const NO_PORT: u8 = 0xff;
 
 /// The kind of unicast table that a switch has.
@@ -37,6 +39,12 @@ const NO_PORT: u8 = 0xff;
 pub enum TableKind {
     Linear,
     Random,
+}
+
+/// The LIDs in the block of a multicast table that an attribute modifier names.
+pub(crate) fn multicast_block(modifier: u32) -> impl Iterator<Item = Lid> {
+    let first = Lid::FIRST_MULTICAST.0 + (modifier & MULTICAST_BLOCK) as u16 * MASKS_PER_BLOCK;
+    (0..MASKS_PER_BLOCK).map(move |index| Lid(first + index))
 }
 
 pub struct Switch {
@@ -140,7 +148,7 @@ impl Switch {
                 table_block(&mut self.random, random_cap, 0, modifier, new)
             }
             attribute::MULTICAST_TABLE => {
-                let (position, block) = (modifier as usize >> 28, modifier & 0x1ff);
+                let (position, block) = (modifier as usize >> 28, modifier & MULTICAST_BLOCK);
                 if position > usize::from(ports) / PORTS_PER_MASK {
                     return Err(Refusal::BadValue);
                 }

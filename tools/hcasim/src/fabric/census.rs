@@ -18,6 +18,14 @@ pub struct Period {
     /// The last Set that changed ports or tables, which leaves out SwitchInfo and SMInfo.
     pub last_set: Option<Duration>,
     pub by_attribute: BTreeMap<&'static str, u64>,
+    /// For each attribute, the number of Sets and the time of the last.
+    pub sets_by_attribute: BTreeMap<&'static str, (u64, Duration)>,
+    /// The last time that a link went down or came up.
+    pub last_link_change: Option<Duration>,
+    /// How often a port that had a LID was given another.
+    pub lid_changes: u64,
+    /// The writes to multicast tables after which a packet could circle for ever.
+    pub multicast_loops: u64,
 }
 
 pub struct Census {
@@ -50,12 +58,12 @@ impl Census {
         period.sent += 1;
         period.first.get_or_insert(now);
         period.last = Some(now);
-        *period
-            .by_attribute
-            .entry(attribute::name(smp.attribute()))
-            .or_default() += 1;
+        let name = attribute::name(smp.attribute());
+        *period.by_attribute.entry(name).or_default() += 1;
         if smp.method() == method::SET {
             period.sets += 1;
+            let sets = period.sets_by_attribute.entry(name).or_default();
+            *sets = (sets.0 + 1, now);
             if !matches!(smp.attribute(), attribute::SWITCH_INFO | attribute::SM_INFO) {
                 period.last_set = Some(now);
             }

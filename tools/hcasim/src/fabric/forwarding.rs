@@ -8,7 +8,7 @@ use crate::mad::{class, method, Mad};
 use crate::packet::{Bth, Deth, Grh, Lid, Lrh, Packet, GSI_QKEY};
 
 /// A packet that has crossed this many switches is going round in circles.
-const MAX_HOPS: u8 = 64;
+pub(super) const MAX_HOPS: u8 = 64;
 /// With this many packets in flight, switches stop replicating: the multicast tables have a loop.
 const STORM: usize = 1 << 16;
 
@@ -129,11 +129,9 @@ impl Fabric {
     }
 
     fn replicate(&mut self, input: End, packet: &Packet, hops: u8) {
-        for output in (1..=self.agent(input.node).port_count()).filter(|&port| port != input.port) {
-            let switch = self.agent(input.node).switch.as_ref();
-            if self.events.len() < STORM
-                && switch.is_some_and(|switch| switch.replicates_to(packet.lrh.dlid, output))
-            {
+        let outputs: Vec<_> = self.multicast_ports(input, packet.lrh.dlid).collect();
+        for output in outputs {
+            if self.events.len() < STORM {
                 self.leave(input, output, packet.clone(), hops);
             }
         }

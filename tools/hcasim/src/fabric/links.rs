@@ -5,7 +5,7 @@
 use super::{End, Fabric, News, NodeId};
 use crate::agent::PortState;
 use crate::packet::Packet;
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use std::time::Duration;
 
 /// A switch repeats a trap at this interval until it is repressed.
@@ -72,6 +72,7 @@ impl Fabric {
         let Some(peer) = self.peer(end).filter(|_| is_up != speeds.is_some()) else {
             return;
         };
+        self.census.period.last_link_change = Some(self.now);
         for end in [end, peer] {
             self.port_mut(end).set_link(speeds);
             self.tell(end, News::State(self.port(end).state()));
@@ -80,6 +81,39 @@ impl Fabric {
                 self.chores.set(Chore::Trap(end.node), self.now);
             }
         }
+    }
+
+    /// Restarts a switch or a stand-in host, which keeps only its GUIDs.
+    pub fn power_cycle(&mut self, node: NodeId) -> Result<()> {
+        ensure!(
+            !self.is_adapter(node),
+            "{:?} is an adapter, which belongs to its driver; choose another node",
+            self.name(node)
+        );
+        self.reset_node(node);
+        (1..=self.agent(node).port_count()).for_each(|port| self.set_port_open(node, port, true));
+        Ok(())
+    }
+
+    /// Ends every fault, and restarts all nodes but the adapters.
+    pub fn power_cycle_all(&mut self) -> Result<()> {
+        self.smp_loss = 0.0;
+        for end in self.cabled_ends().collect::<Vec<_>>() {
+            self.restore(end)?;
+        }
+        for node in self.nodes() {
+            if !self.is_adapter(node) {
+                self.power_cycle(node)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lowers MTUCap and VLCap at one end of a cable, and trains its link again.
+    pub fn limit(&mut self, end: End, mtu_cap: u8, vl_cap: u8) -> Result<()> {
+        self.cut(end)?;
+        self.port_mut(end).set_limits(mtu_cap, vl_cap);
+        self.restore(end)
     }
 
     fn alter_cable(&mut self, end: End, alter: impl Fn(&mut Cable)) -> Result<()> {

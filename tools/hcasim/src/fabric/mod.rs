@@ -7,6 +7,7 @@ mod directed;
 mod forwarding;
 mod layout;
 mod links;
+mod multicast;
 mod placement;
 mod survey;
 
@@ -153,9 +154,16 @@ impl Fabric {
         request: &Mad,
         origin: Origin,
     ) -> Option<Mad> {
-        let answer = self.nodes[node.0]
-            .agent
-            .process(port, request, origin, self.now);
+        let agent = &mut self.nodes[node.0].agent;
+        let lid = |agent: &Agent| {
+            let own = agent.end_port(port);
+            (own <= agent.port_count()).then(|| agent.port(own).lid())
+        };
+        let old_lid = lid(agent);
+        let answer = agent.process(port, request, origin, self.now);
+        self.census.period.lid_changes +=
+            u64::from(old_lid != Some(Lid(0)) && old_lid != lid(agent));
+        self.census.period.multicast_loops += u64::from(self.leaves_multicast_loop(node, request));
         while let Some(change) = self.agent_mut(node).changes.pop() {
             match change {
                 Change::State(port) => {

@@ -5,6 +5,7 @@
 use super::{End, Fabric, NodeId};
 use crate::agent::PortState;
 use anyhow::{bail, ensure, Result};
+use std::collections::HashSet;
 
 impl Fabric {
     /// The one node with this name, description or GUID. An adapter is also called `hcaN`.
@@ -76,13 +77,45 @@ impl Fabric {
         }
     }
 
-    /// Makes `node` claim the node and port GUIDs of `original`.
+    /// Follows the tables to every active host from one host of each switch. Returns the number of
+    /// routes, the number that do not arrive, and why the first of those does not.
+    pub fn reach(&mut self) -> (u64, u64, Option<anyhow::Error>) {
+        let hosts: Vec<_> = self
+            .cabled_ends()
+            .filter(|&end| !self.agent(end.node).is_switch())
+            .filter(|&end| self.port(end).state() == PortState::Active)
+            .collect();
+        let mut switches = HashSet::new();
+        let mut sources = hosts.clone();
+        sources.retain(|&end| switches.insert(self.peer(end).map(|peer| peer.node)));
+        let (mut routes, mut lost, mut first) = (0, 0, None);
+        for &from in &sources {
+            for &to in hosts.iter().filter(|&&to| to != from) {
+                routes += 1;
+                if let Err(error) = self.trace(from, to) {
+                    lost += 1;
+                    first.get_or_insert(error);
+                }
+            }
+        }
+        (routes, lost, first)
+    }
+
+    /// Restarts `node` with other GUIDs. On a host, the ports' follow `guid`.
+    pub fn replace_guids(&mut self, node: NodeId, guid: u64) -> Result<()> {
+        self.power_cycle(node)?;
+        let agent = self.agent_mut(node);
+        agent.node_guid = guid;
+        for port in 0..=agent.port_count() {
+            let own = guid.wrapping_add(agent.end_port(port).into());
+            agent.port_mut(port).set_guid(own);
+        }
+        Ok(())
+    }
+
+    /// Restarts `node` with the node and port GUIDs of `original`.
     pub fn duplicate_guids(&mut self, node: NodeId, original: NodeId) -> Result<()> {
-        ensure!(
-            !self.is_adapter(node),
-            "an adapter's driver has already read its GUIDs; choose another node"
-        );
-        self.agent_mut(node).node_guid = self.agent(original).node_guid;
+        self.replace_guids(node, self.agent(original).node_guid)?;
         for port in 0..=self
             .agent(node)
             .port_count()
