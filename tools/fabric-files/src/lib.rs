@@ -16,6 +16,7 @@
 
 mod error;
 mod owners;
+mod partitions;
 mod scan;
 mod tables;
 mod topology;
@@ -23,5 +24,6 @@ pub mod write;
 
 pub use error::{Error, Result};
 pub use owners::LidOwners;
+pub use partitions::{Membership, Partition, Ports};
 pub use tables::Table;
 pub use topology::{End, Lids, Node, NodeKind, Port, Rate, Speed, Topology};

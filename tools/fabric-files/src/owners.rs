@@ -50,10 +50,8 @@ impl LidOwners {
         }
     }
 
-    /// Gives the ports of `topology` their LIDs. A base LID that it already has must agree.
-    ///
-    /// GUIDs that it lacks are passed over, since OpenSM remembers hosts that have gone.
-    pub fn apply(&self, topology: &mut Topology) -> Result<()> {
+    /// The first and last LID of each port GUID.
+    pub fn spans(&self) -> HashMap<u64, (u16, u16)> {
         let mut spans = HashMap::new();
         for (lid, &guid) in (0..=u16::MAX)
             .zip(&self.guids)
@@ -61,6 +59,14 @@ impl LidOwners {
         {
             spans.entry(guid).or_insert((lid, lid)).1 = lid;
         }
+        spans
+    }
+
+    /// Gives the ports of `topology` their LIDs. A base LID that it already has must agree.
+    ///
+    /// GUIDs that it lacks are passed over, since OpenSM remembers hosts that have gone.
+    pub fn apply(&self, topology: &mut Topology) -> Result<()> {
+        let spans = self.spans();
         for end in topology.end_ports().collect::<Vec<_>>() {
             let port = *topology.port(end);
             let Some(&(first, last)) = spans.get(&port.guid) else {

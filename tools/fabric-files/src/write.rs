@@ -7,7 +7,7 @@ use std::{
     io::{Result, Write},
 };
 
-use crate::{End, NodeKind, Rate, Speed, Topology};
+use crate::{End, Lids, NodeKind, Rate, Speed, Topology};
 
 /// How one switch forwards one LID.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -191,18 +191,16 @@ pub fn fdbs(
 
 /// Writes `guid2lid`, from which OpenSM takes the LIDs that it assigns.
 pub fn guid2lid(out: &mut impl Write, topology: &Topology) -> Result<()> {
-    for port in topology.end_ports().map(|end| topology.port(end)) {
-        if let Some(range) = port.lids.map(|lids| lids.range()) {
-            writeln!(
-                out,
-                "{:#018x} {:#06x} {:#06x}\n",
-                port.guid,
-                range.start(),
-                range.end()
-            )?;
-        }
-    }
-    Ok(())
+    let ports = topology.end_ports().map(|end| topology.port(end));
+    lid_map(out, ports.filter_map(|port| Some((port.guid, port.lids?))))
+}
+
+/// Writes `guid2lid` from port GUIDs and their LIDs.
+pub fn lid_map(out: &mut impl Write, mut ports: impl Iterator<Item = (u64, Lids)>) -> Result<()> {
+    ports.try_for_each(|(guid, lids)| {
+        let (first, last) = lids.range().into_inner();
+        writeln!(out, "{guid:#018x} {first:#06x} {last:#06x}\n")
+    })
 }
 
 /// Writes `opensm-subnet.lst`. A link of unknown rate is listed as 4x SDR, as ibsim would run it.

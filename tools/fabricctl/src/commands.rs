@@ -4,7 +4,9 @@
 
 mod check;
 mod draw;
+mod dry_run;
 mod generate;
+mod manage;
 mod route;
 mod trace;
 mod what_if;
@@ -27,6 +29,20 @@ pub enum Command {
     Generate(generate::Generate),
     /// Draw the fabric as SVG, with links coloured by load
     Draw(draw::Draw),
+    /// Start the kernel's subnet manager on a port
+    Start(manage::Start),
+    /// Show what a manager on a port would change, and change nothing
+    DryRun(dry_run::DryRun),
+    /// Show the state of the running managers
+    Status(manage::Status),
+    /// Write a manager's topology, tables or LID map
+    Dump(manage::Dump),
+    /// Change the priority or the partitions of a running manager
+    Set(manage::Set),
+    /// Have a manager examine the whole fabric now
+    Sweep(manage::Sweep),
+    /// Stop a manager; the fabric keeps its LIDs and tables
+    Stop(manage::Stop),
 }
 
 impl Command {
@@ -38,6 +54,13 @@ impl Command {
             Self::Trace(command) => command.run(json),
             Self::Generate(command) => command.run(json),
             Self::Draw(command) => command.run(json),
+            Self::Start(command) => command.run(json),
+            Self::DryRun(command) => command.run(json),
+            Self::Status(command) => command.run(json),
+            Self::Dump(command) => command.run(),
+            Self::Set(command) => command.run(),
+            Self::Sweep(command) => command.run(json),
+            Self::Stop(command) => command.run(),
         }
     }
 }

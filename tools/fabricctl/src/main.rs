@@ -5,6 +5,7 @@
 mod commands;
 mod draw;
 mod dumps;
+mod live;
 mod names;
 mod output;
 mod progress;
@@ -15,11 +16,11 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Routes, checks and draws InfiniBand fabrics
+/// Routes, checks and draws InfiniBand fabrics, and controls the kernel's subnet manager
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Status: 0 if all is well, 1 if the tables are at fault, 2 after an error."
+    after_help = "Status: 0 if all is well, 1 if the tables or the subnet are at fault, 2 after an error."
 )]
 struct Arguments {
     #[command(subcommand)]
