@@ -34,6 +34,10 @@ def run(chosen: Namespace) -> int:
     with ExitStack() as stack:
         # Under /tmp, because the path of a socket must be short.
         directory = Path(stack.enter_context(TemporaryDirectory(prefix="rust-hca-", dir="/tmp")))
+        if chosen.generate:
+            chosen.topology = directory / "generated"
+            command = [str(TOP / "build/bin/fabricctl"), "generate", *chosen.generate.split()]
+            chosen.topology.write_bytes(subprocess.check_output(command))
         if chosen.hca:
             models = [adapter.model for adapter in chosen.hca]
             stack.enter_context(simulator(directory, models, chosen.topology, chosen.capture))

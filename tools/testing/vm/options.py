@@ -73,7 +73,9 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     )
     add("--kernel", choices=["debian", "debug"], default="debian", help="(%(default)s)")
     add("--sm", choices=["opensm", "kernel", "none"], default="opensm", help="(%(default)s)")
-    add("--topology", type=existing_file, metavar="FILE", help="the fabric (one switch)")
+    fabric = parser.add_mutually_exclusive_group().add_argument
+    fabric("--topology", type=existing_file, metavar="FILE", help="the fabric (one switch)")
+    fabric("--generate", metavar="RECIPE", help="the fabric of 'fabricctl generate RECIPE'")
     add("--share", type=existing_directory, metavar="DIR", help="mounted writable at /share")
     add("--capture", type=Path, metavar="FILE", help="write the packets here, for tshark")
     add(
