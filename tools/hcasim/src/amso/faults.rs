@@ -8,7 +8,7 @@ use crate::device::Context;
 use anyhow::{bail, ensure, Context as _, Result};
 
 const USAGE: &str =
-    "silent [off], crash, restart, unplug [off], mpa2 [off], event ID, hint QUEUE, \
+    "silent [off], crash, restart, unplug [off], mpa1 [off], event ID, hint QUEUE, \
     hint-fifo-full READS, register OFFSET VALUE, reply OFFSET VALUE, refuse RESULT [SKIP]";
 const REGISTER_PAGE_SIZE: usize = 0x74;
 
@@ -17,8 +17,9 @@ pub struct Faults {
     /// The firmware does nothing at all.
     pub silent: bool,
     pub unplugged: bool,
-    /// Calls in revision 2 of MPA are answered in kind.
-    pub mpa2: bool,
+    /// Calls in revision 2 of MPA are dropped, as firmware older than that revision would.
+    /// They are otherwise answered in kind, because siw makes no others.
+    pub mpa1: bool,
     /// A word to put in the next reply, and where.
     pub patch: Option<(usize, u32)>,
     /// A result to fail a request with, and how many to carry out first.
@@ -68,7 +69,7 @@ impl Amso1100 {
         match (name, arguments) {
             ("silent", [] | ["off"]) => self.faults.silent = arguments.is_empty(),
             ("unplug", [] | ["off"]) => self.faults.unplugged = arguments.is_empty(),
-            ("mpa2", [] | ["off"]) => self.faults.mpa2 = arguments.is_empty(),
+            ("mpa1", [] | ["off"]) => self.faults.mpa1 = arguments.is_empty(),
             ("crash", []) => {
                 self.memory.record_crash();
                 self.faults.silent = true;

@@ -158,7 +158,7 @@ impl Amso1100 {
         let Some(firmware) = &mut self.firmware else {
             return;
         };
-        firmware.run(cx.dma, self.faults.mpa2);
+        firmware.run(cx.dma, !self.faults.mpa1);
         firmware.deliver(cx.dma, &mut self.memory, &mut self.registers);
         match firmware.tcp.delay() {
             Some(delay) => cx.set_timer(RUN, delay.max(Duration::from_millis(1))),
