@@ -28,6 +28,7 @@ tools:
 	@scripts/cargo build --release --bins
 	@mkdir -p build/bin
 	@find build/cargo/*/release -maxdepth 1 -type f -executable -exec ln -f {} build/bin/ \;
+	@$(in-root) make -s -C tools/libamso1100
 
 demo:
 	@scripts/vm --timeout 600 -- bash tools/testing/demo.sh

@@ -52,6 +52,8 @@ class Guest:
                 print(address, adapter.model, adapter.module, adapter.driver, file=table)
         if self.options.hca:
             self.qemu.add_port("simctl", f"socket,path={escaped(self.run / 'control.sock')}")
+        if self.options.nic:
+            self.qemu.add_nic(self.run / "ethernet.sock")
 
     def write_settings(self, kernel: Kernel) -> None:
         command = shlex.join(self.options.command)
@@ -64,6 +66,7 @@ class Guest:
             "modules": kernel.modules,
             "sm": self.options.sm,
             "load": "" if self.options.no_load else "yes",
+            "nic": "yes" if self.options.nic else "",
             "share": "yes" if self.options.share else "",
             "terminal": os.environ.get("TERM", "vt100") if self.interactive else "",
         }

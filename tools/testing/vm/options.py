@@ -76,6 +76,7 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     fabric = parser.add_mutually_exclusive_group().add_argument
     fabric("--topology", type=existing_file, metavar="FILE", help="the fabric (one switch)")
     fabric("--generate", metavar="RECIPE", help="the fabric of 'fabricctl generate RECIPE'")
+    add("--nic", action="store_true", help="a virtio NIC on the amso1100s' Ethernet segment")
     add("--share", type=existing_directory, metavar="DIR", help="mounted writable at /share")
     add("--capture", type=Path, metavar="FILE", help="write the packets here, for tshark")
     add(
@@ -92,4 +93,7 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     add("--no-load", action="store_true", help="leave 'hca up' to COMMAND")
     add("--no-build", action="store_true", help="use the programs and modules as last built")
     add("command", nargs="*", metavar="COMMAND", help=argparse.SUPPRESS)
-    return parser.parse_args(argv)
+    chosen = parser.parse_args(argv)
+    if chosen.nic and all(adapter.model != "amso1100" for adapter in chosen.hca):
+        parser.error("--nic needs an amso1100, without which there is no Ethernet segment")
+    return chosen

@@ -10,7 +10,7 @@ def escaped(path: Path) -> str:
 
 
 class Qemu:
-    """A machine with no network, whose memory the models can share."""
+    """A machine with no outside network, whose memory the models can share."""
 
     def __init__(self, memory_mib: int, kvm: bool) -> None:
         self.command = ["qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot"]
@@ -34,6 +34,11 @@ class Qemu:
         where = {"type": "unix", "path": str(socket)}
         self.add("-device", json.dumps({"driver": "vfio-user-pci", "bus": bus, "socket": where}))
         return f"0000:{self.buses:02x}:00.0"
+
+    def add_nic(self, socket: Path) -> None:
+        """Adds a NIC whose frames go to the socket and nowhere else."""
+        self.add("-netdev", f"stream,id=segment,addr.type=unix,addr.path={escaped(socket)}")
+        self.add("-device", "virtio-net-pci,netdev=segment,romfile=")
 
     def add_directory(self, tag: str, path: Path, writable: bool = False) -> None:
         self.add(
