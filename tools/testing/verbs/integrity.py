@@ -45,6 +45,9 @@ def scatter(length, most):
 
 
 class Side(Endpoint):
+    most_sges = most_read_sges = MOST_SGES - 1
+    inlines = True
+
     def __init__(self, name, largest, skew):
         super().__init__(name)
         self.region = Region(self.pd, largest + SLACK, skew)
@@ -53,8 +56,8 @@ class Side(Endpoint):
 def transfer(kind, opcode, length, sender, qp, peer, peer_qp):
     is_send, is_read = opcode == e.IBV_WR_SEND, opcode == e.IBV_WR_RDMA_READ
     notifies = is_send or opcode == e.IBV_WR_RDMA_WRITE_WITH_IMM
-    local = scatter(length, MOST_SGES - 1)
-    remote = scatter(length, MOST_SGES - 1 if is_send else 1)
+    local = scatter(length, sender.most_read_sges if is_read else sender.most_sges)
+    remote = scatter(length, peer.most_sges if is_send else 1)
     mine, theirs = fill(sender.region, length), fill(peer.region, length)
 
     source, target = ((theirs, remote), (mine, local))[:: 1 if is_read else -1]
@@ -72,7 +75,7 @@ def transfer(kind, opcode, length, sender, qp, peer, peer_qp):
     elif not is_send:
         request.set_wr_rdma(peer.region.mr.rkey, peer.region.address + (remote or [(0, 0)])[0][0])
         request.imm_data = length
-    if 0 < length <= 64 and not is_read:
+    if 0 < length <= 64 and sender.inlines and not is_read:
         request.send_flags |= e.IBV_SEND_INLINE
     if notifies:
         sges = peer.region.sges(header + remote if is_send else [])
@@ -111,4 +114,5 @@ def main():
     print(f"{count} messages, {total} bytes: every byte arrived intact")
 
 
-main()
+if __name__ == "__main__":
+    main()
