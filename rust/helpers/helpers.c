@@ -32,6 +32,17 @@ void rdma_rs_set_parent(struct ib_device *device, struct device *parent)
 	device->dev.parent = parent;
 }
 
+int rdma_rs_set_iwarp_netdev(struct ib_device *device, struct net_device *netdev)
+{
+	strscpy(device->iw_ifname, netdev_name(netdev));
+	return ib_device_set_netdev(device, netdev, 1);
+}
+
+bool rdma_rs_iw_cm_afonly(const struct iw_cm_id *id)
+{
+	return id->afonly;
+}
+
 struct ib_udata *rdma_rs_bundle_udata(struct uverbs_attr_bundle *bundle)
 {
 	return bundle ? &bundle->driver_udata : NULL;

@@ -26,6 +26,7 @@ mod cq;
 mod device;
 mod event;
 mod infiniband;
+mod iwarp;
 mod mr;
 mod object;
 mod pd;
@@ -48,6 +49,7 @@ pub use self::{
     device::*,
     event::*,
     infiniband::*,
+    iwarp::*,
     mr::*,
     pd::*,
     qp::*,

@@ -217,6 +217,24 @@ impl<'a> DmaView<'a> {
         }
     }
 
+    /// Reads 16 bits, in one load.
+    #[inline(always)]
+    pub fn read16(self, offset: usize) -> u16 {
+        self.range(offset, 2, 2).map_or(0, |start| {
+            // SAFETY: `range` has checked that the bytes are valid and aligned.
+            u16::from_be(unsafe { start.cast::<u16>().read_volatile() })
+        })
+    }
+
+    /// Writes 16 bits, in one store.
+    #[inline(always)]
+    pub fn write16(self, offset: usize, value: u16) {
+        if let Some(start) = self.range(offset, 2, 2) {
+            // SAFETY: `range` has checked that the bytes are valid and aligned.
+            unsafe { start.cast::<u16>().write_volatile(value.to_be()) };
+        }
+    }
+
     /// Reads one word.
     #[inline(always)]
     pub fn read32(self, offset: usize) -> u32 {

@@ -61,6 +61,44 @@ impl Mmio {
             .then_some(address.cast())
     }
 
+    /// Reads 8 bits.
+    #[inline]
+    pub fn read8(&self, offset: usize) -> u8 {
+        let Some(address) = self.register::<u8>(offset) else {
+            return u8::MAX;
+        };
+        // SAFETY: `register` has checked that the address is mapped and aligned.
+        unsafe { bindings::readb(address) }
+    }
+
+    /// Writes 8 bits.
+    #[inline]
+    pub fn write8(&self, offset: usize, value: u8) {
+        if let Some(address) = self.register::<u8>(offset) {
+            // SAFETY: `register` has checked that the address is mapped and aligned.
+            unsafe { bindings::writeb(value, address) };
+        }
+    }
+
+    /// Reads 16 bits.
+    #[inline]
+    pub fn read16(&self, offset: usize) -> u16 {
+        let Some(address) = self.register::<u16>(offset) else {
+            return u16::MAX;
+        };
+        // SAFETY: `register` has checked that the address is mapped and aligned.
+        unsafe { bindings::readw(address) }.swap_bytes()
+    }
+
+    /// Writes 16 bits.
+    #[inline]
+    pub fn write16(&self, offset: usize, value: u16) {
+        if let Some(address) = self.register::<u16>(offset) {
+            // SAFETY: `register` has checked that the address is mapped and aligned.
+            unsafe { bindings::writew(value.swap_bytes(), address) };
+        }
+    }
+
     /// Reads 32 bits.
     #[inline]
     pub fn read32(&self, offset: usize) -> u32 {

@@ -23,6 +23,13 @@ use kernel::{
     sync::{aref::ARef, atomic::Atomic, Arc, Completion},
 };
 
+/// The entry of an ID table for a device whose vendor `pci::Vendor` has no name for.
+pub const fn device_id(vendor: u16, device: u16) -> pci::DeviceId {
+    // SAFETY: `Vendor` is a transparent wrapper of a `u16`, and the PCI core makes one of any.
+    let vendor = unsafe { core::mem::transmute::<u16, pci::Vendor>(vendor) };
+    pci::DeviceId::from_id(vendor, device as u32)
+}
+
 /// An enabled PCI function with its BARs reserved, set up for 64-bit DMA.
 ///
 /// # Invariants

@@ -18,7 +18,7 @@ pub(super) struct Header<R> {
     raw: Opaque<R>,
     /// Counts the [`Handle`]s. It is never opened.
     handles: Gate,
-    /// For a CQ, lets completion events through.
+    /// For a CQ, lets completion events through. For an iWARP QP, lets the connection manager in.
     events: Gate,
 }
 

@@ -206,7 +206,7 @@ impl<'a, P: Provider> QpInit<'a, P> {
 /// # Safety
 ///
 /// Only for the core to call, as `create_qp`.
-unsafe extern "C" fn create<P: Provider>(
+pub(super) unsafe extern "C" fn create<P: Provider>(
     raw: *mut bindings::ib_qp,
     attributes: *mut bindings::ib_qp_init_attr,
     udata: *mut bindings::ib_udata,
@@ -241,7 +241,7 @@ unsafe extern "C" fn create<P: Provider>(
 /// # Safety
 ///
 /// Only for the core to call, as `destroy_qp`.
-unsafe extern "C" fn destroy<P: Provider>(
+pub(super) unsafe extern "C" fn destroy<P: Provider>(
     raw: *mut bindings::ib_qp,
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
