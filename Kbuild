@@ -28,3 +28,6 @@ $(call crate,ib_hermon,ib_hermon,drivers/infiniband/hw/hermon/lib.rs,rdma mlx_hc
 
 obj-$(CONFIG_INFINIBAND_ARBEL) += ib_arbel.o
 $(call crate,ib_arbel,ib_arbel,drivers/infiniband/hw/arbel/lib.rs,rdma mlx_hca)
+
+obj-$(CONFIG_INFINIBAND_AMSO1100) += iw_amso1100.o
+$(call crate,iw_amso1100,iw_amso1100,drivers/infiniband/hw/amso1100/lib.rs,rdma)
