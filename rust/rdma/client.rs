@@ -23,19 +23,13 @@ pub use self::{
     sender::*, //
 };
 
-use core::ptr::null_mut;
+use core::any::TypeId;
 use kernel::{
     error::{
         from_result,
         to_result, //
     },
     prelude::*,
-    sync::atomic::{
-        Acquire,
-        Atomic,
-        Full,
-        Release, //
-    },
     types::{
         ForeignOwnable,
         Opaque, //
@@ -52,8 +46,57 @@ pub trait Client: Send + Sync + 'static {
     fn remove(&self, device: &Device);
 }
 
-/// The [`Registered`] of the one [`Registration`]. The core does not tell `add` whose it is.
-static CURRENT: Atomic<*mut c_void> = Atomic::new(null_mut());
+const MAX_CLIENTS: usize = 8;
+
+kernel::sync::global_lock! {
+    /// The address of each type of client's [`Registered`]. The core does not tell `add` whose it is.
+    // SAFETY: `init` runs before the module offers anything.
+    unsafe(uninit) static CLIENTS: Mutex<[Option<(TypeId, usize)>; MAX_CLIENTS]> = [None; MAX_CLIENTS];
+}
+
+/// # Safety
+///
+/// Only for the module's initialisation to call, before all else.
+pub(crate) unsafe fn init() {
+    // SAFETY: This is the one call, and nobody has used the lock.
+    unsafe { CLIENTS.init() };
+}
+
+/// An entry of `CLIENTS`.
+struct Listing(usize);
+
+impl Listing {
+    fn new<C: Client>(registered: &Registered<C>) -> Result<Self> {
+        let mut clients = CLIENTS.lock();
+        if address_of::<C>(&*clients).is_some() {
+            return Err(EBUSY);
+        }
+        let index = clients.iter().position(Option::is_none).ok_or(EBUSY)?;
+        let address = core::ptr::from_ref(registered) as usize;
+        clients[index] = Some((TypeId::of::<C>(), address));
+        Ok(Self(index))
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        CLIENTS.lock()[self.0] = None;
+    }
+}
+
+fn address_of<C: Client>(clients: &[Option<(TypeId, usize)>]) -> Option<usize> {
+    let mut listed = clients.iter().flatten();
+    listed.find_map(|&(id, address)| (id == TypeId::of::<C>()).then_some(address))
+}
+
+/// # Safety
+///
+/// `'a` lies within a callback of a `Registration<C>`.
+unsafe fn registered<'a, C: Client>() -> Option<&'a Registered<C>> {
+    let address = address_of::<C>(&*CLIENTS.lock())?;
+    // SAFETY: The one registration of this type is listed, and outlives its callbacks.
+    Some(unsafe { &*(address as *const Registered<C>) })
+}
 
 struct Registered<C> {
     raw: Opaque<bindings::ib_client>,
@@ -64,8 +107,11 @@ struct Registered<C> {
 ///
 /// # Invariants
 ///
-/// `CURRENT` points to the box, whose `raw` is registered.
-pub struct Registration<C: Client>(Pin<KBox<Registered<C>>>);
+/// `registered` is listed, and the core has its `raw`.
+pub struct Registration<C: Client> {
+    _listing: Listing,
+    registered: Pin<KBox<Registered<C>>>,
+}
 
 // SAFETY: A registration belongs to no thread, and `C` is `Send`.
 unsafe impl<C: Client> Send for Registration<C> {}
@@ -73,8 +119,8 @@ unsafe impl<C: Client> Send for Registration<C> {}
 unsafe impl<C: Client> Sync for Registration<C> {}
 
 impl<C: Client> Registration<C> {
-    /// Registers `client`, and offers it the present devices. Fails with `EBUSY` if another
-    /// registration exists.
+    /// Registers `client`, and offers it the present devices. Fails with `EBUSY` if one of its type
+    /// is registered, or eight others are.
     pub fn new(name: &'static CStr, client: C) -> Result<Self> {
         let raw = Opaque::new(bindings::ib_client {
             name: name.as_char_ptr(),
@@ -83,29 +129,27 @@ impl<C: Client> Registration<C> {
             ..Default::default()
         });
         let registered = KBox::pin(Registered { raw, client }, GFP_KERNEL)?;
-        let address = core::ptr::from_ref(&*registered).cast_mut().cast();
-        CURRENT
-            .cmpxchg(null_mut(), address, Full)
-            .map_err(|_| EBUSY)?;
+        let listing = Listing::new(&registered)?;
         // SAFETY: The structure is pinned, and `drop` unregisters it. A failure leaves it
         // unregistered.
-        to_result(unsafe { bindings::ib_register_client(registered.raw.get()) })
-            .inspect_err(|_| CURRENT.store(null_mut(), Release))?;
+        to_result(unsafe { bindings::ib_register_client(registered.raw.get()) })?;
         // INVARIANT: Both were established above.
-        Ok(Self(registered))
+        Ok(Self {
+            _listing: listing,
+            registered,
+        })
     }
 
     /// Returns the client.
     pub fn client(&self) -> &C {
-        &self.0.client
+        &self.registered.client
     }
 }
 
 impl<C: Client> Drop for Registration<C> {
     fn drop(&mut self) {
         // SAFETY: The structure is registered. This waits for every callback.
-        unsafe { bindings::ib_unregister_client(self.0.raw.get()) };
-        CURRENT.store(null_mut(), Release);
+        unsafe { bindings::ib_unregister_client(self.registered.raw.get()) };
     }
 }
 
@@ -113,9 +157,9 @@ impl<C: Client> Drop for Registration<C> {
 ///
 /// Only for the core to call, as `add` of a `Registration<C>`.
 unsafe extern "C" fn add<C: Client>(raw: *mut bindings::ib_device) -> c_int {
-    // SAFETY: `CURRENT` points to our structure for as long as the core makes callbacks.
-    let registered = unsafe { &*CURRENT.load(Acquire).cast::<Registered<C>>() };
     from_result(|| {
+        // SAFETY: This is a callback of the registration.
+        let registered = unsafe { registered::<C>() }.ok_or(ENODEV)?;
         // SAFETY: The core keeps the device for us until this fails or `remove` returns, and the
         // lease ends before either.
         let lease = unsafe { Lease::new(raw) }?;
@@ -130,12 +174,10 @@ unsafe extern "C" fn add<C: Client>(raw: *mut bindings::ib_device) -> c_int {
 ///
 /// Only for the core to call, as `remove` of a `Registration<C>`.
 unsafe extern "C" fn remove<C: Client>(_: *mut bindings::ib_device, data: *mut c_void) {
-    // SAFETY: `CURRENT` is as in `add`, which also made `data`. The core removes a device once.
-    let (registered, lease) = unsafe {
-        (
-            &*CURRENT.load(Acquire).cast::<Registered<C>>(),
-            KBox::<Lease>::from_foreign(data),
-        )
-    };
-    registered.client.remove(&lease.device());
+    // SAFETY: This is a callback of the registration. `add` made `data`, and the core removes a
+    // device once.
+    let (registered, lease) = unsafe { (registered::<C>(), KBox::<Lease>::from_foreign(data)) };
+    if let Some(registered) = registered {
+        registered.client.remove(&lease.device());
+    }
 }

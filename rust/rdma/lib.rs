@@ -12,11 +12,17 @@ pub mod verbs;
 
 use kernel::prelude::*;
 
-struct RdmaModule;
+struct RdmaModule {
+    _traps: client::Registration<verbs::TrapClient>,
+}
 
 impl kernel::Module for RdmaModule {
     fn init(_module: &'static ThisModule) -> Result<Self> {
-        Ok(Self)
+        // SAFETY: This is the module's initialisation.
+        unsafe { client::init() };
+        Ok(Self {
+            _traps: client::Registration::new(c"rdma_rs_traps", verbs::TrapClient)?,
+        })
     }
 }
 

@@ -40,6 +40,7 @@ mod trap;
 mod umem;
 mod user;
 
+pub(crate) use self::trap::TrapClient;
 pub use self::{
     ah::*,
     attributes::*,

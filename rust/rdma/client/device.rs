@@ -69,7 +69,7 @@ impl Device {
         Self(shared.clone())
     }
 
-    pub(super) fn as_raw(&self) -> *mut bindings::ib_device {
+    pub(crate) fn as_raw(&self) -> *mut bindings::ib_device {
         self.0.raw
     }
 

@@ -98,6 +98,14 @@ impl<T> Table<T> {
         self.slot(index)?.lock().take()
     }
 
+    /// Calls `reader` on each value, as [`Self::with`] does.
+    pub fn for_each(&self, mut reader: impl FnMut(&T)) {
+        let leaves = self.leaves.iter().filter_map(SetOnce::as_ref);
+        for slot in leaves.flat_map(|leaf| leaf.iter()) {
+            Option::as_ref(&slot.value.lock()).map(&mut reader);
+        }
+    }
+
     /// Calls `reader` on the value, if there is one, with interrupts off and its slot locked.
     #[inline]
     pub fn with<R>(&self, index: usize, reader: impl FnOnce(&T) -> R) -> Option<R> {

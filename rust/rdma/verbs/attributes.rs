@@ -34,6 +34,8 @@ c_flags! {
         SystemImageGuid = IB_DEVICE_SYS_IMAGE_GUID,
         /// An RC QP without a receive buffer answers "receiver not ready".
         RnrNak = IB_DEVICE_RC_RNR_NAK_GEN,
+        /// UD QPs fill in and check the checksums of IP packets.
+        IpChecksums = IB_DEVICE_UD_IP_CSUM,
     }
 }
 

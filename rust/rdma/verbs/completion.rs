@@ -127,6 +127,8 @@ pub struct Completion {
     pub extra: Extra,
     /// Where the message came from.
     pub source: Source,
+    /// Whether the message is an IP packet whose checksums the adapter has found good.
+    pub good_checksums: bool,
 }
 
 impl Completion {
@@ -141,6 +143,7 @@ impl Completion {
             length,
             extra: Extra::None,
             source: Source::default(),
+            good_checksums: false,
         }
     }
 
@@ -163,6 +166,9 @@ impl Completion {
         };
         if self.source.global {
             flags |= bindings::ib_wc_flags_IB_WC_GRH;
+        }
+        if self.good_checksums {
+            flags |= bindings::ib_wc_flags_IB_WC_IP_CSUM_OK;
         }
         bindings::ib_wc {
             __bindgen_anon_1: bindings::ib_wc__bindgen_ty_1 { wr_id: self.id },

@@ -34,7 +34,24 @@ pub(super) struct Common {
     #[pin]
     pub(super) node_description: Mutex<NodeDescription>,
     #[pin]
-    pub(super) trap_agents: TrapAgents,
+    pub(super) trap_agents: Mutex<TrapAgents>,
+}
+
+impl Common {
+    /// # Safety
+    ///
+    /// `raw` is the device of a `Registration` that is not dropped during `'a`.
+    pub(super) unsafe fn from_raw<'a>(raw: *mut bindings::ib_device) -> &'a Self {
+        // SAFETY: The object is live, and `Contents` has the same layout for every provider.
+        &unsafe { Object::<_, Contents<()>>::get(raw) }.common
+    }
+
+    /// Finds the common part of a device, unless its driver is not built on this crate.
+    pub(super) fn of(device: &crate::client::Device) -> Option<&Self> {
+        let raw = device.as_raw();
+        // SAFETY: Only a `Registration` has our sysfs group, and unregistering waits for `device`.
+        unsafe { ((*raw).ops.device_group == super::sysfs::group()).then(|| Self::from_raw(raw)) }
+    }
 }
 
 /// The value in a device's [`Object`].

@@ -163,7 +163,7 @@ impl SrqHandle {
 
 /// # Invariants
 ///
-/// While anyone is inside the open `gate`, `device` is a registered device.
+/// While anyone is inside the open `gate`, `device` is live and the core has set it up.
 struct Target {
     gate: Gate,
     device: Atomic<*mut c_void>,
@@ -205,7 +205,7 @@ impl DeviceEvents {
                 ..Default::default()
             };
             event.element.port_num = port_num;
-            // SAFETY: The device is registered, and unregistering flushes the work queued here.
+            // SAFETY: The device is live, and the work queued here is flushed before it is freed.
             unsafe {
                 if port_num <= (*device).phys_port_cnt {
                     bindings::ib_dispatch_event(&event);

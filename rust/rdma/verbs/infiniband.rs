@@ -107,7 +107,7 @@ impl<P: InfiniBand> Registration<P> {
         provider: P,
     ) -> Result<Self> {
         let has_srqs = config.attributes.max_srq != 0;
-        let this = Self::new(parent, config, provider, |raw| {
+        Self::new(parent, config, provider, |raw| {
             raw.node_type = bindings::RDMA_NODE_IB_CA as u8;
             let ops = &mut raw.ops;
             ops.get_port_immutable = Some(port_immutable::<P>);
@@ -122,9 +122,7 @@ impl<P: InfiniBand> Registration<P> {
                 super::srq::install::<P>(ops);
             }
             Ok(())
-        })?;
-        this.device().start_trap_agents()?;
-        Ok(this)
+        })
     }
 }
 

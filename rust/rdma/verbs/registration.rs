@@ -153,6 +153,13 @@ impl<P: Provider> Registration<P> {
         to_result(unsafe {
             bindings::rdma_rs_set_parent(raw, parent);
             bindings::ib_register_device(raw, name.as_char_ptr(), parent)
+        })
+        .inspect_err(|_| {
+            // The core has undone its work while events could still be reported, so nobody else
+            // will wait for the last of them.
+            this.common().config.events.unbind();
+            // SAFETY: The core's workqueue exists, and this thread is not one of its workers.
+            unsafe { kernel::bindings::__flush_workqueue(bindings::ib_wq.cast()) };
         })?;
         Ok(this)
     }
@@ -166,7 +173,7 @@ impl<P: Provider> Registration<P> {
                     config,
                     parent: parent.into(),
                     node_description <- new_mutex!(description),
-                    trap_agents <- TrapAgents::new(),
+                    trap_agents <- new_mutex!(TrapAgents::new()),
                 }),
                 GFP_KERNEL,
             )?,
@@ -194,7 +201,7 @@ impl<P: Provider> Registration<P> {
 
     fn common(&self) -> &Common {
         // SAFETY: The object is live, by the type's invariants.
-        &unsafe { Object::<_, Contents<P>>::get(self.raw.as_ptr()) }.common
+        unsafe { Common::from_raw(self.raw.as_ptr()) }
     }
 
     /// Returns the registered device.
@@ -207,7 +214,6 @@ impl<P: Provider> Registration<P> {
 impl<P: Provider> Drop for Registration<P> {
     fn drop(&mut self) {
         let raw = self.raw.as_ptr();
-        self.common().trap_agents.stop();
         self.common().config.events.unbind();
         // SAFETY: The device is ours. Unregistering does nothing if registration failed. After
         // it, the core makes no callback, so nothing uses the contents.

@@ -52,6 +52,8 @@ c_flags! {
         Solicited = IB_SEND_SOLICITED,
         /// Its segments are to be copied before posting returns.
         Inline = IB_SEND_INLINE,
+        /// The adapter is to fill in the checksums of the IP packet that it holds.
+        IpChecksums = IB_SEND_IP_CSUM,
     }
 }
 

@@ -2,10 +2,7 @@
 
 //! The files `hw_rev`, `hca_type` and `board_id`, which `ibstat` and `ibv_devinfo` read.
 
-use super::{
-    device::Contents,
-    object::Object, //
-};
+use super::device::Common;
 use core::{
     mem::zeroed,
     ptr::null_mut, //
@@ -69,11 +66,8 @@ unsafe extern "C" fn show(
     file: *mut bindings::device_attribute,
     page: *mut c_char,
 ) -> isize {
-    // SAFETY: Only our devices have these files, and only while they are registered. `Contents`
-    // has the same layout for every provider.
-    let contents =
-        unsafe { Object::<_, Contents<()>>::get(bindings::rdma_rs_device_to_ibdev(device)) };
-    let config = &contents.common.config;
+    // SAFETY: Only our devices have these files, and only while they are registered.
+    let config = &unsafe { Common::from_raw(bindings::rdma_rs_device_to_ibdev(device)) }.config;
     // SAFETY: sysfs lends a zeroed page.
     let page = unsafe { core::slice::from_raw_parts_mut(page, PAGE_SIZE) };
 

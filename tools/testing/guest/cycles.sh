@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
-# Twenty cycles of load, traffic and unload under KASAN, lockdep, kmemleak and the DMA checks.
+# Cycles of load, traffic and unload, under KASAN, lockdep, kmemleak and the DMA checks.
 # vm: --kernel debug --no-load --hca arbel,hermon
 
 # shellcheck source=tools/testing/infiniband.sh
@@ -15,6 +15,35 @@ cycle() {
 	holds_nothing
 }
 
+# fails_under_traffic FAULT...: both cards fail while IPoIB floods them.
+fails_under_traffic() {
+	local n flood
+	hca up
+	find_devices
+	ipoib_up
+	ping -q -i 0.02 192.0.2.2 &
+	flood=$!
+	dmesg --clear
+	for n in 0 1; do simctl fault "$n" "$@"; done
+	for n in 0 1; do eventually "$limit" prints "$(hca pci "$n"): .*card is stopped" dmesg; done
+	kill "$flood"
+	timeout "$limit" hca down
+	for n in 0 1; do simctl fault "$n" clear; done
+	holds_nothing
+}
+
+changes_namespace() {
+	rdma system set netns exclusive
+	hca load
+	ip netns add other
+	rdma dev set "$(hca name 1)" netns other
+	hca unload
+	ip netns delete other
+	eventually "$limit" rdma system set netns shared
+}
+
+check "a device moves to another network namespace" changes_namespace
+check "after a fatal error under traffic, the drivers unload" fails_under_traffic fatal-error
 for round in {1..20}; do
 	check "load, traffic and unload, round $round" cycle
 	((failures == 0)) || break

@@ -42,8 +42,8 @@ class Member:
     def post(self):
         self.qp.post_recv(receive_request(self.region.sges([(0, GRH + 4)])))
 
-    def change(self, verb, group):
-        request = struct.pack("IHH16sIHH", verb, 8, 0, mgid(group).packed, self.handle, MLID, 0)
+    def change(self, verb, group, lid=MLID):
+        request = struct.pack("IHH16sIHH", verb, 8, 0, mgid(group).packed, self.handle, lid, 0)
         os.write(self.end.context.cmd_fd, request)
 
     def receivers(self, group, members):
@@ -80,6 +80,11 @@ def multicast(end):
         assert sender.receivers(group, members) == [member] * (group % 2), group
     for group in range(1, len(groups), 2):
         groups[group].change(DETACH, group)
+    assert sender.receivers(1, members) == []
+    # The core counts these as two attachments.
+    for verb in ATTACH, DETACH:
+        for lid in MLID, MLID + 1:
+            members[0].change(verb, 1, lid)
     assert sender.receivers(1, members) == []
 
 

@@ -29,6 +29,7 @@ layout! {
     struct ArbelMpt[0x40] {
         /// In units of 4 KiB.
         0x04 4:0 log_page_size: u32;
+        0x08 31:24 key_top: u8;
         /// Sinai finds a region faster when this bit of its number repeats `key_bit_3`.
         0x08 23:23 key_bit_23: bool;
         0x08 3:3 key_bit_3: bool;
@@ -74,6 +75,7 @@ impl Model {
             .with_log_page_size(page_shift - ICM_PAGE_SHIFT);
         if self == Self::Sinai {
             mpt.set_key_bit_23(mpt.key_bit_3());
+            mpt.set_key_top(0);
         }
         mpt.cast()
     }
@@ -109,6 +111,8 @@ impl Chip for Arbel {
         special_qp_commands: 2,
         has_vendor_smps: false,
         has_congestion_agent: false,
+        needs_lane: false,
+        checksum_flags: 0b111,
         qps: 1 << 16,
         srqs: 1 << 16,
         cqs: 1 << 16,
@@ -153,6 +157,7 @@ impl Chip for Arbel {
         limits.responder_entry_size = RESPONDER_ENTRY_SIZE;
         // The firmware's count of reserved pages leaves out the first, which takes commands.
         limits.uars = limits.uars.start + 1..limits.uars.end.min(icm::MAX_UARS);
+        limits.mtts.end = limits.mtts.end.min(icm::most_mtts(limits));
         if limits.static_rates == 0 {
             limits.static_rates = self.model.basic_static_rates();
         }
@@ -206,8 +211,8 @@ mod tests {
                 .finish_mpt(Mpt::zeroed().with_number(number), 12)
                 .number()
         };
-        assert_eq!(number(Model::Sinai, 0x0100_0018), 0x0180_0018);
-        assert_eq!(number(Model::Sinai, 0x0180_0010), 0x0100_0010);
+        assert_eq!(number(Model::Sinai, 0x0100_0018), 0x0080_0018);
+        assert_eq!(number(Model::Sinai, 0x0180_0010), 0x0000_0010);
         assert_eq!(number(Model::Arbel, 0x0100_0018), 0x0100_0018);
     }
 }

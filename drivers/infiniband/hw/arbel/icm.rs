@@ -6,7 +6,7 @@ use kernel::{page::PAGE_SHIFT, prelude::*, sizes::SZ_256K, sync::Arc};
 use mlx_hca::{
     command::{Commands, Undo},
     icm::{map_page, Plan, EXTRA_TABLES, ICM_PAGE_SHIFT, ICM_PAGE_SIZE},
-    limits::Limits,
+    limits::{Limits, PowerOfTwo, MIN_MTTS},
     multicast, Uar,
 };
 use rdma::{layout, platform::Layout};
@@ -17,10 +17,13 @@ use crate::chip::Model;
 pub(crate) const UAR_CONTEXT_SIZE: usize = SZ_256K;
 /// The most doorbell pages that INIT_HCA can declare.
 pub(crate) const MAX_UARS: u32 = 1 << 15;
+/// A larger translation table would push that of the responders past the 32 bits that QPs have for it.
+const MAX_MTTS: u32 = 1 << 27;
 
 layout! {
-    /// Arbel's own field in the reply to QUERY_DEV_LIM.
+    /// Arbel's own fields in the reply to QUERY_DEV_LIM.
     struct Reported[0x100] {
+        0x20 5:0 mtts: PowerOfTwo;
         0x8c 15:0 uar_scratch_entry_size: u64;
     }
 
@@ -74,6 +77,11 @@ impl Bases {
         let offset = uar.index() as usize * UAR_CONTEXT_SIZE + page * ICM_PAGE_SIZE;
         map_page(commands, self.uar_contexts + offset as u64, bus_address)
     }
+}
+
+pub(crate) fn most_mtts(limits: &Limits) -> u32 {
+    let reported = limits.reported.cast::<Reported>().mtts().0;
+    reported.clamp(MIN_MTTS as u32, MAX_MTTS)
 }
 
 pub(crate) fn sizes(limits: &Limits) -> [u64; EXTRA_TABLES] {

@@ -9,7 +9,11 @@ mod eq;
 mod icm;
 mod verbs;
 
-use kernel::{pci, prelude::*, sync::Arc};
+use kernel::{
+    pci::{self, DeviceId, Vendor},
+    prelude::*,
+    sync::Arc,
+};
 use mlx_hca::verbs::Adapter;
 use rdma::platform::pci::{Driver, Function};
 
@@ -19,14 +23,12 @@ kernel::pci_device_table!(
     PCI_TABLE,
     Model,
     [
-        (
-            pci::DeviceId::from_id(pci::Vendor::MELLANOX, 0x6282),
-            Model::Arbel
-        ),
-        (
-            pci::DeviceId::from_id(pci::Vendor::MELLANOX, 0x6274),
-            Model::Sinai
-        ),
+        (DeviceId::from_id(Vendor::MELLANOX, 0x6282), Model::Arbel),
+        (DeviceId::from_id(Vendor::MELLANOX, 0x6274), Model::Sinai),
+        (DeviceId::from_id(Vendor::MELLANOX, 0x5e8c), Model::Sinai),
+        (DeviceId::from_id(Vendor::TOPSPIN, 0x6282), Model::Arbel),
+        (DeviceId::from_id(Vendor::TOPSPIN, 0x6274), Model::Sinai),
+        (DeviceId::from_id(Vendor::TOPSPIN, 0x5e8c), Model::Sinai),
     ]
 );
 

@@ -98,6 +98,8 @@ impl Chip for Hermon {
         special_qp_commands: 1,
         has_vendor_smps: true,
         has_congestion_agent: true,
+        needs_lane: true,
+        checksum_flags: 0b001,
         qps: 1 << 18,
         srqs: 1 << 16,
         cqs: 1 << 16,

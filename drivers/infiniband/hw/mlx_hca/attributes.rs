@@ -32,7 +32,8 @@ impl<C: Chip> Hca<C> {
                     Capability::AutomaticPathMigration,
                     reported.has_path_migration(),
                 )
-                .with(Capability::AddressPortCheck, reported.checks_ud_port()),
+                .with(Capability::AddressPortCheck, reported.checks_ud_port())
+                .with(Capability::IpChecksums, reported.has_checksums()),
             atomics: reported.has_atomics(),
             blocks_multicast_loopback: C::FAMILY.membership == multicast::Membership::Counted,
             max_mr_size: u64::MAX,

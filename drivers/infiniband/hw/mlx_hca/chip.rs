@@ -37,6 +37,10 @@ pub struct Family {
     pub has_vendor_smps: bool,
     /// Whether it has a congestion control agent.
     pub has_congestion_agent: bool,
+    /// Whether the headers of QP1 must name the virtual lane that their service level maps to.
+    pub needs_lane: bool,
+    /// The flags of INIT_HCA that switch IP checksums on.
+    pub checksum_flags: u8,
     /// The number of QPs to make room for, if the card can have so many.
     pub qps: u32,
     /// The same for SRQs.

@@ -159,7 +159,7 @@ impl<C: Chip> Hca<C> {
         for port in Port::all(limits.ports) {
             ports.push(PortData::new(&commands, &chip, port)?, GFP_KERNEL)?;
         }
-        let watchdog = Watchdog::start::<C>(&commands, &firmware)?;
+        let watchdog = Watchdog::start::<C>(&commands, &firmware, sink.clone())?;
 
         commands.end_probe();
         dev_info!(
@@ -284,10 +284,10 @@ impl<C: Chip> Hca<C> {
         &self.kernel_uar
     }
 
-    /// The registers of that page.
+    /// The registers of that page, unless the card has failed and must be left alone.
     #[inline]
-    pub fn doorbells(&self) -> &Mmio {
-        &self.doorbells
+    pub fn doorbells(&self) -> Option<&Mmio> {
+        (!self.commands.is_stopped()).then_some(&self.doorbells)
     }
 
     /// Allocates a doorbell page for a program.

@@ -28,7 +28,8 @@ const SPECIAL_QPS: u32 = 8;
 const PDS: u32 = 1 << 15;
 /// An L_Key that selects this MPT ends a scatter list.
 const TERMINATOR_MPT: u32 = 1;
-const MIN_MTTS: usize = 1 << 23;
+/// The size of the translation table that `ib_mthca` gives every card.
+pub const MIN_MTTS: usize = 1 << 23;
 const MAX_MTTS: usize = 1 << 31;
 
 const QUERY_DEV_LIM: Command<(), Mailbox<Reported>> = Command::new("QUERY_DEV_LIM", 0x3);
@@ -79,6 +80,7 @@ layout! {
         0x44 17:17 has_path_migration: bool;
         0x44 9:9 counts_bad_qkeys: bool;
         0x44 8:8 counts_bad_pkeys: bool;
+        0x44 7:7 has_checksums: bool;
         0x44 6:6 has_srqs: bool;
         0x48 31:28 reserved_uars: u32;
         0x48 21:16 uar_megabytes: PowerOfTwo;

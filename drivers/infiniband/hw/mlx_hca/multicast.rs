@@ -133,17 +133,11 @@ impl Multicast {
         KBox::pin_init(new_mutex!(chains), GFP_KERNEL).map(Self)
     }
 
-    /// Adds a QP to a group, unless it is already a member.
+    /// Adds a QP to a group. It stays until it has been detached as often.
     ///
     /// With `block_loopback`, on a chip that can, it does not get the packets that it sent itself.
     pub fn attach(&self, mgid: &[u8; 16], qpn: u32, block_loopback: bool) -> Result {
-        self.0.lock().attach(
-            mgid,
-            Member {
-                qpn,
-                block_loopback,
-            },
-        )
+        self.0.lock().attach(mgid, Member::new(qpn, block_loopback))
     }
 
     /// Takes a QP out of a group. Fails only if it is not a member.
@@ -157,10 +151,7 @@ mod tests {
     use super::*;
 
     fn encoded(membership: Membership) -> [u64; 8] {
-        let member = |index| Member {
-            qpn: 0x12_3400 + index as u32,
-            block_loopback: index == 7,
-        };
+        let member = |index| Member::new(0x12_3400 + index as u32, index == 7);
         let entry = Entry {
             mgid: *b"\xff\x120123456789abcd",
             members: &core::array::from_fn::<_, 8, _>(member),

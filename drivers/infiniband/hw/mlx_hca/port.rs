@@ -117,7 +117,10 @@ impl PortData {
         let info: PortInfo = require(commands, port, mad::PORT_INFO, port.number().into())?.cast();
         chip.prepare_port(commands, port, info.capabilities())?;
         // A port with one lane need not have the table.
-        let table = mad::query(commands, port, mad::SL_TO_VL_TABLE, 0).unwrap_or(Attribute::ZERO);
+        let table = match C::FAMILY.needs_lane {
+            true => mad::query(commands, port, mad::SL_TO_VL_TABLE, 0).unwrap_or(Attribute::ZERO),
+            false => Attribute::ZERO,
+        };
         let settings = Settings {
             lid: info.lid(),
             gid_prefix: info.gid_prefix(),

@@ -1,18 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Looks for fatal errors, which the firmware reports only in a buffer that must be polled.
+//!
+//! Once the card has failed, this wakes the consumers of whatever work is posted to it, for the
+//! driver to flush. Posting cannot do that itself: its caller may hold locks that they take.
 
 use kernel::{prelude::*, sync::Arc, time::Delta};
 use rdma::platform::{Mmio, Work, WorkHandler};
 
-use crate::{command::Commands, firmware::FirmwareInfo, Chip};
+use crate::{command::Commands, eq::EventSink, firmware::FirmwareInfo, Chip};
 
 const INTERVAL: Delta = Delta::from_secs(5);
+const FLUSH_INTERVAL: Delta = Delta::from_millis(100);
 /// The most words of the buffer that are read.
 const MAX_WORDS: usize = 64;
 
 pub(crate) struct Watchdog {
     commands: Arc<Commands>,
+    sink: Arc<dyn EventSink>,
     buffer: Mmio,
     /// How many words at the start of the buffer are zero while all is well.
     telling_words: usize,
@@ -22,11 +27,13 @@ impl Watchdog {
     pub(crate) fn start<C: Chip>(
         commands: &Arc<Commands>,
         firmware: &FirmwareInfo,
+        sink: Arc<dyn EventSink>,
     ) -> Result<Work<Self>> {
         let location = C::locate(firmware.error_buffer(), firmware.error_buffer_bar());
         let size = firmware.error_words().min(MAX_WORDS) * 4;
         let work = Work::new(Self {
             commands: commands.clone(),
+            sink,
             buffer: commands.card().map(location, size, "its error buffer")?,
             telling_words: C::FAMILY.telling_error_words,
         })?;
@@ -44,7 +51,8 @@ impl Watchdog {
 impl WorkHandler for Watchdog {
     fn run(&self) -> Option<Delta> {
         if self.commands.is_stopped() {
-            return None;
+            self.sink.flush();
+            return Some(FLUSH_INTERVAL);
         }
         if self.words().take(self.telling_words).all(|word| word == 0) {
             return Some(INTERVAL);
@@ -61,6 +69,6 @@ impl WorkHandler for Watchdog {
                 .commands
                 .stop(fmt!("fatal firmware error {:08x?}", report)),
         }
-        None
+        Some(Delta::ZERO)
     }
 }

@@ -85,10 +85,12 @@ impl UserAbi for Arbel {
     const LIBRARY: UserLibrary = UserLibrary::Mthca;
     const VERSION: u32 = 1;
 
-    /// Arbel has one ID for each of its two modes, and tools know it by the other.
+    /// Arbel has one ID for each of its two modes, and tools know it by the other. Early Sinai
+    /// cards have an ID of their own.
     fn part_number(device_id: u16) -> u16 {
         match device_id {
             25218 => 25208,
+            24204 => 25204,
             other => other,
         }
     }

@@ -18,6 +18,9 @@ const WRITE_WITH_IMMEDIATE: [u8; 2] = [0x09, 0x0b];
 layout! {
     /// Arbel's own fields of an entry.
     pub(crate) struct Cqe[0x20] {
+        0x04 31:24 sum_high: u8;
+        0x08 31:24 sum_low: u8;
+        0x0c 24:24 is_good_ip: bool;
         0x0c 23:23 is_global: bool;
         0x0c 22:16 path_bits: u8;
         0x10 31:0 immediate: u32;
@@ -80,6 +83,11 @@ impl CqeFormat for Cqe {
     #[inline]
     fn addressing(&self) -> Addressing {
         Addressing::new(self.is_global(), self.path_bits(), self.pkey_index())
+    }
+
+    #[inline]
+    fn has_good_checksums(&self) -> bool {
+        self.is_good_ip() && self.sum_high() & self.sum_low() == u8::MAX
     }
 }
 

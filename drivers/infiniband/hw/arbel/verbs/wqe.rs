@@ -118,7 +118,6 @@ impl Formats for Arbel {
         signaled: 0b10,
         sets_lowest_flag: true,
         inline_headers: false,
-        needs_lane: false,
         receive_header: SEGMENT,
         min_receive_stride: LINE,
         receive_first: true,

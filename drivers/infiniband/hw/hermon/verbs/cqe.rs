@@ -22,7 +22,11 @@ layout! {
         0x04 6:0 pkey_index: u16;
         0x08 31:31 is_global: bool;
         0x08 30:24 path_bits: u8;
+        0x10 28:28 is_good_ip: bool;
+        /// One bit for TCP and one for UDP.
+        0x10 27:26 transport: u8;
         0x18 31:16 wqe_counter: u32;
+        0x18 15:0 sum: u16;
         0x18 15:8 vendor_error: u8;
         0x18 7:0 syndrome: u8;
         0x1c 6:6 is_send: bool;
@@ -66,6 +70,11 @@ impl CqeFormat for Cqe {
     #[inline]
     fn addressing(&self) -> Addressing {
         Addressing::new(self.is_global(), self.path_bits(), self.pkey_index())
+    }
+
+    #[inline]
+    fn has_good_checksums(&self) -> bool {
+        self.is_good_ip() && self.transport() != 0 && self.sum() == u16::MAX
     }
 }
 

@@ -76,7 +76,6 @@ impl Formats for Hermon {
         signaled: 0b11,
         sets_lowest_flag: false,
         inline_headers: true,
-        needs_lane: true,
         receive_header: 0,
         min_receive_stride: SEGMENT,
         receive_first: false,

@@ -101,6 +101,7 @@ pub struct Commands {
     event_slots: Atomic<usize>,
     is_probing: Atomic<bool>,
     is_stopped: Atomic<bool>,
+    is_quiet: Atomic<bool>,
     timeout: Delta,
     events: DeviceEvents,
     card: Card,
@@ -128,6 +129,7 @@ impl Commands {
                 event_slots: Atomic::new(0),
                 is_probing: Atomic::new(true),
                 is_stopped: Atomic::new(false),
+                is_quiet: Atomic::new(false),
                 timeout: Delta::from_secs(seconds.into()),
                 events,
                 card,
@@ -354,6 +356,12 @@ impl Commands {
         self.is_stopped.load(Relaxed)
     }
 
+    /// Whether the card has failed and no longer reaches memory, so that its work can be flushed.
+    #[inline]
+    pub fn is_quiet(&self) -> bool {
+        self.is_quiet.load(Relaxed)
+    }
+
     /// Resets the card for good, fails the commands in flight and tells the clients.
     ///
     /// On return the card does no DMA, even if another thread was the one to stop it.
@@ -366,6 +374,7 @@ impl Commands {
             Ok(()) => dev_err!(self.device(), "{}; the card is stopped\n", cause),
             Err(why) => dev_err!(self.device(), "{}; DMA is off, no reset: {}\n", cause, why),
         }
+        self.is_quiet.store(true, Relaxed);
         drop(register);
         for slot in self.slots.iter() {
             slot.replied.complete();

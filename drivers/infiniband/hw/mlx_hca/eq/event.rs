@@ -48,12 +48,15 @@ layout! {
     }
 }
 
-/// Gets the events of the verbs objects, in hard interrupt context.
+/// Gets the events of the verbs objects, mostly in hard interrupt context.
 ///
 /// A number is as the card gave it, so its object may be gone or may never have existed.
 pub trait EventSink: Send + Sync + 'static {
     /// An armed CQ has a new completion.
     fn completion(&self, cqn: u32);
+
+    /// The card has failed, and will report no more completions. Called again and again.
+    fn flush(&self);
 
     /// A CQ has overrun, or the card cannot write to it.
     fn cq_error(&self, cqn: u32);

@@ -21,6 +21,7 @@ layout! {
 
     /// The parameters of INIT_HCA: the fields that both families have.
     pub struct InitHca[0x200] {
+        0x14 5:3 checksum_flags: u8;
         0x14 1:1 big_endian_host: bool;
         0x14 0:0 check_ud_port: bool;
         0x30 qps: TableSpec;
@@ -130,6 +131,9 @@ impl Plan {
         let init = InitHca::zeroed()
             .with_big_endian_host(cfg!(target_endian = "big"))
             .with_check_ud_port(true)
+            .with_checksum_flags(
+                u8::from(limits.reported.has_checksums()) * C::FAMILY.checksum_flags,
+            )
             .with_qps(TableSpec::new(qp, limits.qps.end))
             .with_srqs(TableSpec::new(srq, limits.srqs.end))
             .with_cqs(TableSpec::new(cq, limits.cqs.end))

@@ -15,6 +15,18 @@ pub(super) type Mgid = [u8; 16];
 pub(super) struct Member {
     pub(super) qpn: u32,
     pub(super) block_loopback: bool,
+    /// The core counts each attachment, and frees the QP only when as many detachments succeed.
+    attachments: u32,
+}
+
+impl Member {
+    pub(super) fn new(qpn: u32, block_loopback: bool) -> Self {
+        Self {
+            qpn,
+            block_loopback,
+            attachments: 1,
+        }
+    }
 }
 
 /// The contents of one entry. A `next` of zero ends the chain.
@@ -101,7 +113,8 @@ impl<S: Store> Chains<S> {
             return self.add_group(mgid, member);
         };
         let members = &mut self.buckets[bucket][position].members;
-        if members.iter().any(|other| other.qpn == member.qpn) {
+        if let Some(same) = members.iter_mut().find(|other| other.qpn == member.qpn) {
+            same.attachments = same.attachments.checked_add(1).ok_or(ENOMEM)?;
             return Ok(());
         }
         if members.len() == self.max_members {
@@ -134,11 +147,13 @@ impl<S: Store> Chains<S> {
         let (bucket, mut position) = self.find(mgid).ok_or(EINVAL)?;
         let chain = &mut self.buckets[bucket];
         let members = &mut chain[position].members;
-        let before = members.len();
-        members.retain(|member| member.qpn != qpn);
-        if members.len() == before {
-            return Err(EINVAL);
+        let member = members.iter_mut().find(|member| member.qpn == qpn);
+        let member = member.ok_or(EINVAL)?;
+        member.attachments -= 1;
+        if member.attachments > 0 {
+            return Ok(());
         }
+        members.retain(|member| member.qpn != qpn);
         let mut unlinked = None;
         if members.is_empty() {
             unlinked = chain.remove(position)?.link;
@@ -208,14 +223,7 @@ mod tests {
     }
 
     fn attach(chains: &mut Chains<Card>, group: u8, qpn: u32) -> Result {
-        let block_loopback = false;
-        chains.attach(
-            &[group; 16],
-            Member {
-                qpn,
-                block_loopback,
-            },
-        )
+        chains.attach(&[group; 16], Member::new(qpn, false))
     }
 
     #[test]
@@ -233,6 +241,19 @@ mod tests {
                 );
             }
         }
+        Ok(())
+    }
+
+    #[test]
+    fn a_member_leaves_as_often_as_it_joined() -> Result {
+        let mut chains = chains()?;
+        attach(&mut chains, 2, 1)?;
+        attach(&mut chains, 2, 1)?;
+        for left in [0b10, 0] {
+            chains.detach(&[2; 16], 1)?;
+            assert_eq!(chains.store.members(2), left);
+        }
+        assert_eq!(chains.detach(&[2; 16], 1), Err(EINVAL));
         Ok(())
     }
 

@@ -30,8 +30,6 @@ pub struct Rules {
     pub sets_lowest_flag: bool,
     /// Whether QP0 and QP1 take their packet headers inline, and not through a gather entry.
     pub inline_headers: bool,
-    /// Whether the headers of QP1 must name the virtual lane that their service level maps to.
-    pub needs_lane: bool,
     /// The bytes before the scatter list in a QP's receive WQE.
     pub receive_header: u32,
     /// The size of the smallest receive WQE.

@@ -144,8 +144,13 @@ impl<C: DataPath> CompletionQueue<Verbs<C>> for Cq<C> {
     }
 
     #[inline]
-    fn poll(&self, _device: &Device<C>, out: &mut Completions<'_>) -> Result {
-        self.ring().map(|ring| ring.poll::<C>(out))
+    fn poll(&self, device: &Device<C>, out: &mut Completions<'_>) -> Result {
+        let ring = self.ring()?;
+        ring.poll::<C>(out);
+        if device.hca.commands().is_quiet() {
+            ring.flush(out);
+        }
+        Ok(())
     }
 
     #[inline]

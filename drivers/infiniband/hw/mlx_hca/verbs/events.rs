@@ -94,6 +94,14 @@ impl EventSink for Events {
         });
     }
 
+    fn flush(&self) {
+        self.cqs.table.for_each(|(_, cq)| {
+            if cq.ring.as_ref().is_some_and(|ring| ring.is_awaited()) {
+                cq.handle.completion();
+            }
+        });
+    }
+
     fn cq_error(&self, cqn: u32) {
         self.cqs.tell(cqn, |cq| cq.handle.error());
     }

@@ -54,6 +54,7 @@ pub fn message(operation: Operation, segments: &[Segment]) -> Message<'_> {
         signaled: true,
         solicited: false,
         fence: false,
+        checksums: false,
     }
 }
 

@@ -117,6 +117,11 @@ impl Consumer {
         &self.shape
     }
 
+    /// Whether any request is outstanding.
+    pub(super) fn is_busy(&self) -> bool {
+        self.ledger.posted.load(Relaxed) != self.tail
+    }
+
     /// Retires the request in `slot` and all before it, or else just the oldest.
     ///
     /// Returns its identifier, unless no such request is outstanding.

@@ -55,6 +55,8 @@ layout! {
         0x00 17:17 on_lane_15: bool;
         0x00 16:16 keeps_source_lid: bool;
         0x00 11:8 service_level: u8;
+        0x00 5:5 transport_checksum: bool;
+        0x00 4:4 ip_checksum: bool;
         0x00 3:2 completion: u8;
         0x00 1:1 solicited: bool;
         0x00 0:0 lowest_flag: bool;
@@ -148,6 +150,8 @@ pub struct Message<'a> {
     pub solicited: bool,
     /// Whether it waits for earlier reads and atomic operations.
     pub fence: bool,
+    /// Whether the card fills in the checksums of the IP packet that it holds.
+    pub checksums: bool,
 }
 
 /// Where the headers of a packet of QP0 or QP1 come from.
@@ -303,6 +307,8 @@ impl Message<'_> {
         let control = Control::zeroed()
             .with_completion(self.completion::<C>())
             .with_solicited(self.solicited)
+            .with_ip_checksum(self.checksums)
+            .with_transport_checksum(self.checksums)
             .with_lowest_flag(C::RULES.sets_lowest_flag)
             .with_immediate(immediate.unwrap_or(0));
         wqe.write(CONTROL, &control);

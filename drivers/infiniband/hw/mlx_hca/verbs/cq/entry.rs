@@ -100,6 +100,9 @@ pub trait CqeFormat: Layout {
     /// How what was received was addressed.
     fn addressing(&self) -> Addressing;
 
+    /// Whether what was received is an IP packet with good checksums.
+    fn has_good_checksums(&self) -> bool;
+
     /// The outcome of the request `id`.
     #[inline(always)]
     fn completion(&self, id: u64) -> Completion {
@@ -128,6 +131,7 @@ pub trait CqeFormat: Layout {
         Completion {
             extra,
             source,
+            good_checksums: self.has_good_checksums(),
             ..Completion::success(id, opcode, shared.length())
         }
     }

@@ -17,7 +17,7 @@ use kernel::{
 use rdma::{
     layout,
     platform::{DmaPages, Layout, Mmio},
-    verbs::{Arm, Completions, QpHandle},
+    verbs::{Arm, Completion, Completions, QpHandle, Status},
 };
 
 use super::{entries::Entries, Cqe, CqeFormat};
@@ -64,6 +64,14 @@ impl Origin {
             Self::Shared(srq) => srq.complete::<C>(entry),
         }
     }
+
+    /// The QP's own queue. What waits in an SRQ belongs to no QP, and is never flushed.
+    fn queue(&mut self) -> Option<&mut Consumer> {
+        match self {
+            Self::Sends(queue) | Self::Receives(queue) => Some(queue),
+            Self::Shared(_) => None,
+        }
+    }
 }
 
 /// One half of one QP.
@@ -101,6 +109,8 @@ pub(crate) struct CqRing {
     state: SpinLockIrq<State>,
     /// One more than the number of completion events so far.
     sequence: Atomic<u32>,
+    /// A consumer that never arms the queue has no handler fit to be called.
+    was_armed: Atomic<bool>,
     number: u32,
     shape: Shape,
     pub(super) pages: DmaPages,
@@ -120,6 +130,7 @@ impl CqRing {
         let ring = try_pin_init!(Self {
             state <- new_spinlock_irq!(state),
             sequence: Atomic::new(1),
+            was_armed: Atomic::new(false),
             pages: DmaPages::new(verbs.hca.function(), shape.size())?,
             records: verbs.records(number, RecordKind::Consumer, Some(RecordKind::Arming))?,
             number,
@@ -164,6 +175,23 @@ impl CqRing {
         self.advance::<C>(&mut state, consumer);
     }
 
+    /// Completes the requests that a failed card has left.
+    #[cold]
+    pub(super) fn flush(&self, out: &mut Completions<'_>) {
+        for Member { qp, origin } in self.state.lock().members.values_mut() {
+            let left = core::iter::from_fn(|| origin.queue()?.complete(None));
+            for id in left.take(out.room()) {
+                out.push(qp, Completion::failure(id, Status::Flushed, 0));
+            }
+        }
+    }
+
+    /// Whether the consumer relies on events, and has requests outstanding.
+    pub(crate) fn is_awaited(&self) -> bool {
+        let is_busy = |member: &mut Member| member.origin.queue().is_some_and(|it| it.is_busy());
+        self.was_armed.load(Relaxed) && self.state.lock().members.values_mut().any(is_busy)
+    }
+
     /// Tells the card that it may reuse the slots before `consumer`.
     #[inline(always)]
     fn advance<C: Formats>(&self, state: &mut State, consumer: u32) {
@@ -190,7 +218,11 @@ impl CqRing {
     }
 
     #[inline]
-    pub(super) fn arm<C: Formats>(&self, doorbells: &Mmio, arm: Arm) {
+    pub(super) fn arm<C: Formats>(&self, doorbells: Option<&Mmio>, arm: Arm) {
+        self.was_armed.store(true, Relaxed);
+        let Some(doorbells) = doorbells else {
+            return;
+        };
         let doorbell = ArmDoorbell::zeroed()
             .with_sequence(self.sequence.load(Relaxed))
             .with_command(match arm {
@@ -248,7 +280,7 @@ impl<C: Formats> Attachment<C> {
             }
             ours
         });
-        if let Origin::Sends(queue) | Origin::Receives(queue) = origin {
+        if let Some(queue) = origin.queue() {
             queue.reset();
         }
         self.ring.advance::<C>(state, consumer);

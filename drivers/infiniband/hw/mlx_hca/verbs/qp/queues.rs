@@ -151,7 +151,11 @@ impl<C: DataPath> Queues<C> {
         backing: &Backing<C>,
         requests: &mut SendRequests<'_, Verbs<C>>,
     ) -> Result {
-        let announce = |batch| C::announce(device.hca.doorbells(), &self.records, self.qpn, batch);
+        let announce = |batch| {
+            if let Some(doorbells) = device.hca.doorbells() {
+                C::announce(doorbells, &self.records, self.qpn, batch);
+            }
+        };
         let mut sender = self.sender.lock();
         let mut batch = Batch::default();
         let result = requests.try_for_each(|request| {
@@ -216,6 +220,7 @@ impl<C: DataPath> Queues<C> {
             signaled: self.signal_all | flags.contains(SendFlag::Signaled),
             solicited: flags.contains(SendFlag::Solicited),
             fence: flags.contains(SendFlag::Fence),
+            checksums: flags.contains(SendFlag::IpChecksums),
         })
     }
 
@@ -230,7 +235,7 @@ impl<C: DataPath> Queues<C> {
     ) -> Result<Written> {
         let (message, to) = (self.message(request)?, request.destination()?);
         let (route, is_qp0) = (&to.ah.route, self.kind == QpType::Smi);
-        let (lane, pkey_index) = match (is_qp0, C::RULES.needs_lane) {
+        let (lane, pkey_index) = match (is_qp0, C::FAMILY.needs_lane) {
             (true, _) => (MANAGEMENT_LANE, special.pkey_index),
             (false, true) => (
                 device.hca.lane(special.port, route.service_level),

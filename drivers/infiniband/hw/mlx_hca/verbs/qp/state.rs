@@ -92,10 +92,15 @@ impl<C: DataPath> Qp<C> {
         {
             return Err(EINVAL);
         }
-        match transition.to {
+        let commands = self.hca.commands();
+        let outcome = match transition.to {
             QpState::Reset if is_reset => return Ok(()),
-            QpState::Reset => self.hca.commands().run(Self::to_reset(), self.qpn(), &())?,
-            _ => self.run_transition(transition, change, &next)?,
+            QpState::Reset => commands.run(Self::to_reset(), self.qpn(), &()),
+            _ => self.run_transition(transition, change, &next),
+        };
+        // Every QP of a failed card has stopped, and consumers must be able to drain theirs.
+        if !(commands.is_quiet() && matches!(transition.to, QpState::Reset | QpState::Error)) {
+            outcome?;
         }
         *state = next;
 
