@@ -78,6 +78,23 @@ ipoib_ping() {
 	(($(received_packets "$far") >= before + 30))
 }
 
+far_tcp_listens() {
+	in_far ss -Hltn "sport = $1" | grep -q .
+}
+
+# tcp_echo ADDRESS BYTES: noise goes to the far namespace and comes back, with no bad checksum.
+tcp_echo() {
+	local port=$((next_port + BASHPID % 10000)) server socat=(timeout "$limit" socat -b 65536 -t "$limit")
+	head -c "$2" /dev/urandom >/tmp/sent
+	in_far "${socat[@]}" "TCP-LISTEN:$port" EXEC:cat,nofork &
+	server=$!
+	eventually "$limit" far_tcp_listens "$port"
+	"${socat[@]}" - "TCP:$1:$port" </tmp/sent | cmp - /tmp/sent
+	wait "$server"
+	prints 'Errors +0 ' nstat -asz TcpInCsumErrors
+	prints 'Errors +0 ' in_far nstat -asz TcpInCsumErrors
+}
+
 cm_listens() {
 	in_far rdma resource show cm_id | grep -q LISTEN
 }

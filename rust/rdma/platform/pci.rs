@@ -84,7 +84,7 @@ impl Function {
         Self::raw_of(&self.pci)
     }
 
-    pub(super) fn raw_device(&self) -> *mut bindings::device {
+    pub(crate) fn raw_device(&self) -> *mut bindings::device {
         // SAFETY: `raw` points to a live `struct pci_dev`.
         unsafe { &raw mut (*self.raw()).dev }
     }

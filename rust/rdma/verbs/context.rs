@@ -8,14 +8,13 @@ use super::{
     Provider,
     UserData, //
 };
+use crate::platform::pci::Function;
 use kernel::{
-    device,
     error::{
         from_result,
         to_result, //
     },
     page::PAGE_SIZE,
-    pci,
     prelude::*,
 };
 use rdma_bindings as bindings;
@@ -50,7 +49,7 @@ pub enum Caching {
 pub struct Mapping<'a> {
     context: *mut bindings::ib_ucontext,
     area: *mut bindings::vm_area_struct,
-    parent: &'a device::Device,
+    parent: &'a Function,
 }
 
 /// Shows that a [`Mapping`] has been made.
@@ -70,13 +69,13 @@ impl Mapping<'_> {
     pub fn map_bar_page(self, bar: u32, offset: u64, caching: Caching) -> Result<Mapped> {
         const PAGE: u64 = PAGE_SIZE as u64;
 
-        let function: &pci::Device = self.parent.try_into()?;
+        let bar = self.parent.bar(bar).ok_or(EINVAL)?;
         // SAFETY: The area is valid, by the type's invariants.
         let size = unsafe { bindings::rdma_rs_vma_size(self.area) };
-        if size != PAGE_SIZE || offset / PAGE >= function.resource_len(bar)? / PAGE {
+        if size != PAGE_SIZE || offset / PAGE >= (bar.end - bar.start) / PAGE {
             return Err(EINVAL);
         }
-        let address = function.resource_start(bar)? + offset;
+        let address = bar.start + offset;
         if address % PAGE != 0 {
             return Err(EINVAL);
         }

@@ -8,18 +8,20 @@ use super::{
     Config,
     Provider, //
 };
-use crate::ib::{
-    NodeDescription,
-    PKey,
-    Port, //
+use crate::{
+    ib::{
+        NodeDescription,
+        PKey,
+        Port, //
+    },
+    platform::pci::Function,
 };
 use core::ops::Deref;
 use kernel::{
-    device,
     error::to_result,
     prelude::*,
     sync::{
-        aref::ARef,
+        Arc,
         Mutex, //
     },
     types::Opaque, //
@@ -30,7 +32,7 @@ use rdma_bindings as bindings;
 #[pin_data]
 pub(super) struct Common {
     pub(super) config: Config,
-    pub(super) parent: ARef<device::Device>,
+    pub(super) parent: Arc<Function>,
     #[pin]
     pub(super) node_description: Mutex<NodeDescription>,
     #[pin]

@@ -13,18 +13,21 @@ use super::{
     SharedReceiveQueue,
     Source, //
 };
-use crate::ib::{
-    Gid,
-    Lid,
-    Mad,
-    NodeDescription,
-    PKey,
-    Port, //
+use crate::{
+    ib::{
+        Gid,
+        Lid,
+        Mad,
+        NodeDescription,
+        PKey,
+        Port, //
+    },
+    platform::pci::Function,
 };
 use kernel::{
-    device,
     error::from_result,
-    prelude::*, //
+    prelude::*,
+    sync::Arc, //
 };
 use rdma_bindings as bindings;
 
@@ -101,11 +104,7 @@ pub trait InfiniBand: Provider<Srq: SharedReceiveQueue<Self>, Ah: AddressHandle<
 
 impl<P: InfiniBand> Registration<P> {
     /// Registers an InfiniBand adapter. The core uses it before this returns.
-    pub fn infiniband(
-        parent: &device::Device<device::Bound>,
-        config: Config,
-        provider: P,
-    ) -> Result<Self> {
+    pub fn infiniband(parent: Arc<Function>, config: Config, provider: P) -> Result<Self> {
         let has_srqs = config.attributes.max_srq != 0;
         Self::new(parent, config, provider, |raw| {
             raw.node_type = bindings::RDMA_NODE_IB_CA as u8;

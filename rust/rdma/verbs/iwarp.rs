@@ -19,18 +19,19 @@ use super::{
     Registration, //
 };
 use crate::net::NetDevice;
+use crate::platform::pci::Function;
 use core::{
     cell::Cell,
     net::SocketAddrV4,
     ptr::null_mut, //
 };
 use kernel::{
-    device,
     error::{
         from_result,
         to_result, //
     },
     prelude::*,
+    sync::Arc, //
 };
 use rdma_bindings as bindings;
 
@@ -74,7 +75,7 @@ impl<P: IWarp> Registration<P> {
     /// `netdev` has the port's addresses, and its state is the port's. It cannot finish
     /// unregistering before the result is dropped.
     pub fn iwarp(
-        parent: &device::Device<device::Bound>,
+        parent: Arc<Function>,
         config: Config,
         provider: P,
         netdev: &NetDevice,

@@ -14,17 +14,19 @@ use super::{
     DeviceEvents,
     Provider, //
 };
-use crate::ib::{
-    Guid,
-    NodeDescription,
-    Port, //
+use crate::{
+    ib::{
+        Guid,
+        NodeDescription,
+        Port, //
+    },
+    platform::pci::Function,
 };
 use core::{
     marker::PhantomData,
     ptr::NonNull, //
 };
 use kernel::{
-    device,
     error::{
         from_result,
         to_result, //
@@ -36,6 +38,7 @@ use kernel::{
         CString,
         NullTerminatedFormatter, //
     },
+    sync::Arc, //
 };
 use rdma_bindings as bindings;
 
@@ -111,8 +114,7 @@ impl Config {
 /// A device that the core and its clients can use.
 ///
 /// Dropping it removes the clients, takes the device away from programs that have it open,
-/// destroys every object, and then drops the provider. That must happen before the driver is
-/// unbound from the parent device.
+/// destroys every object, and then drops the provider. Unbinding the PCI function waits for that.
 ///
 /// # Invariants
 ///
@@ -128,7 +130,7 @@ impl<P: Provider> Registration<P> {
     ///
     /// `transport` sets the node type, `get_port_immutable` and the transport's own verbs.
     pub(crate) fn new(
-        parent: &device::Device<device::Bound>,
+        parent: Arc<Function>,
         config: Config,
         provider: P,
         transport: impl FnOnce(&mut bindings::ib_device) -> Result,
@@ -140,7 +142,7 @@ impl<P: Provider> Registration<P> {
         let name = CString::try_from_fmt(fmt!("{}%d", config.name))?;
         let this = Self::allocate(parent, config, provider)?;
         let raw = this.raw.as_ptr();
-        let parent = core::ptr::from_ref(parent).cast_mut().cast();
+        let parent = this.common().parent.raw_device().cast();
 
         // SAFETY: Nothing else uses the device before it is registered.
         let device = unsafe { &mut *raw };
@@ -164,14 +166,14 @@ impl<P: Provider> Registration<P> {
         Ok(this)
     }
 
-    fn allocate(parent: &device::Device, config: Config, provider: P) -> Result<Self> {
+    fn allocate(parent: Arc<Function>, config: Config, provider: P) -> Result<Self> {
         let events = config.events.clone();
         let description = config.node_description;
         let contents = Contents {
             common: KBox::pin_init(
                 pin_init!(Common {
                     config,
-                    parent: parent.into(),
+                    parent,
                     node_description <- new_mutex!(description),
                     trap_agents <- new_mutex!(TrapAgents::new()),
                 }),

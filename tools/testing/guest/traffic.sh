@@ -67,6 +67,7 @@ done
 check "perfquery" both_ways reads_counters
 check "IPoIB comes up" ipoib_up
 check "IPoIB pings cross the wire" ipoib_ping
+check "TCP over IPoIB" tcp_echo 192.0.2.2 500000
 check "rping -V" rping_pair
 check "atomics, CQ resize, SRQ limit and access errors" verbs features "$near" "$far"
 check "every byte arrives, 0 to 16 MiB" integrity

@@ -131,7 +131,7 @@ impl Rnic {
             domains: Domains::new()?,
             mac,
         };
-        let registration = Registration::iwarp(card.device(), config, rnic, netdev)?;
+        let registration = Registration::iwarp(card.function().clone(), config, rnic, netdev)?;
         dev_info!(card.device(), "firmware {}\n", attributes.firmware);
         Ok(registration)
     }

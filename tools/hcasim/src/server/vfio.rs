@@ -44,6 +44,8 @@ fn irqs(description: &Description) -> Vec<IrqInfo> {
         let (flags, count) = match index {
             VFIO_PCI_INTX_IRQ_INDEX => (VFIO_IRQ_INFO_MASKABLE | VFIO_IRQ_INFO_AUTOMASKED, 1),
             VFIO_PCI_MSIX_IRQ_INDEX => (0, description.msix_vectors().into()),
+            // Never signalled, but QEMU warns of a PCI Express device that lacks it.
+            VFIO_PCI_ERR_IRQ_INDEX => (0, 1),
             _ => (0, 0),
         };
         IrqInfo {

@@ -167,7 +167,7 @@ impl<C: DataPath> Adapter<C> {
         };
         let config = verbs.config(module, reporter)?;
         Ok(Self {
-            _registration: Registration::infiniband(function.device(), config, verbs)?,
+            _registration: Registration::infiniband(function, config, verbs)?,
         })
     }
 }
