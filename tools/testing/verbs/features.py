@@ -32,13 +32,13 @@ def atomics(one, other):
         request.set_wr_atomic(target.mr.rkey, target.address, *operands)
         qp.post_send(request)
         one.completion()
-        return int.from_bytes(result.bytes)
+        return int.from_bytes(result.bytes, sys.byteorder)
 
     assert fetch(e.IBV_WR_ATOMIC_FETCH_AND_ADD, 0xFFFFFFFF) == 0
     assert fetch(e.IBV_WR_ATOMIC_FETCH_AND_ADD, 2) == 0xFFFFFFFF
     assert fetch(e.IBV_WR_ATOMIC_CMP_AND_SWP, 1, 7) == 0x100000001
     assert fetch(e.IBV_WR_ATOMIC_CMP_AND_SWP, 0x100000001, 9) == 0x100000001
-    assert int.from_bytes(target.bytes) == 9
+    assert int.from_bytes(target.bytes, sys.byteorder) == 9
 
 
 def resize(one, other):
