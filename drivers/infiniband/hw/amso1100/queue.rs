@@ -100,6 +100,11 @@ impl Shape {
         usize::from(self.depth) * self.slot
     }
 
+    /// Where a side is once it has passed `messages` in all.
+    pub(crate) fn position_after(self, messages: u64) -> u16 {
+        messages.checked_rem(self.depth.into()).unwrap_or(0) as u16
+    }
+
     fn after(self, position: u16) -> u16 {
         Some(position + 1)
             .filter(|&next| next < self.depth)

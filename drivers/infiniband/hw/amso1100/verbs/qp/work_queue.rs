@@ -153,8 +153,8 @@ impl WorkQueue {
         let (serial, outcome) = (entry.header().cookie() >> 1, entry.header().outcome());
         let request = self.ledger.complete(serial)?;
         // For these queues it is the host that keeps the card's position.
-        let position = (serial + 1) % u64::from(self.queue.shape().depth());
-        self.queue.peer().write16(0, position as u16);
+        let position = self.queue.shape().position_after(serial + 1);
+        self.queue.peer().write16(0, position);
 
         if outcome != Outcome::OK {
             return Some(failure(request, outcome.status(), outcome.0));
