@@ -4,7 +4,7 @@
 
 use core::ops::Range;
 
-use crate::{memory::Array, Fabric, Guid, Memory, NodeId, Result};
+use crate::{memory::Array, Fabric, Guid, Memory, NodeId, Report, Result};
 
 /// Stands for no channel, or no switch, in an array of `u32`.
 pub(crate) const NONE: u32 = u32::MAX;
@@ -41,6 +41,8 @@ pub(crate) struct Target {
     pub(crate) home: u16,
     /// The port of `home`: 0 if the LID is its own.
     pub(crate) port: u8,
+    /// The LMC of the port that has the LID.
+    pub(crate) lmc: u8,
 }
 
 impl Target {
@@ -114,9 +116,16 @@ impl<M: Memory> Graph<M> {
             };
             let Some(to) = places[end.node.index()].filter(|_| port != 0) else {
                 self.hosts[usize::from(from)] += u32::from(port != 0);
-                for lid in fabric.lids(end).into_iter().flat_map(|lids| lids.iter()) {
-                    let (lid, home) = (lid.get(), from);
-                    self.targets.push(Target { lid, home, port })?;
+                let Some(lids) = fabric.lids(end) else {
+                    continue;
+                };
+                for lid in lids.iter() {
+                    self.targets.push(Target {
+                        lid: lid.get(),
+                        home: from,
+                        port,
+                        lmc: lids.lmc(),
+                    })?;
                 }
                 continue;
             };
@@ -143,6 +152,16 @@ impl<M: Memory> Graph<M> {
     /// The number of switches.
     pub(crate) fn len(&self) -> usize {
         self.nodes.len()
+    }
+
+    /// A measure of the time that one pass over the channels and switches takes. At least 1.
+    pub(crate) fn work(&self) -> usize {
+        1 + self.channels.len() + 8 * self.len()
+    }
+
+    /// Whether `switch` has no cable at all, so that nothing can reach it.
+    pub(crate) fn is_lone(&self, switch: usize) -> bool {
+        self.hosts[switch] == 0 && self.exits(switch).is_empty()
     }
 
     /// The channels that leave `switch`.
@@ -173,6 +192,50 @@ impl<M: Memory> Graph<M> {
         let row = &self.by_port[switch * self.stride..][..self.stride];
         let channel = *row.get(usize::from(port))?;
         (channel != NONE).then_some(channel as usize)
+    }
+
+    /// `first` and the channels that follow it in `column`. It never ends if they form a loop.
+    #[inline]
+    pub(crate) fn path<'a>(
+        &'a self,
+        column: &'a [u8],
+        first: usize,
+    ) -> impl Iterator<Item = usize> + 'a {
+        core::iter::successors(Some(first), |&channel| {
+            let next = self.channels[channel].to();
+            self.channel(next, column[next])
+        })
+    }
+
+    /// The fewest links from any of `sources` to each switch, or [`NONE`].
+    pub(crate) fn distances(
+        &self,
+        sources: impl IntoIterator<Item = usize>,
+    ) -> Result<Array<M, u32>> {
+        let mut distances = Array::filled(self.len(), NONE)?;
+        let mut queue = Array::<M, _>::collect(sources)?;
+        queue.iter().for_each(|&source| distances[source] = 0);
+        let mut done = 0;
+        while let Some(&switch) = queue.get(done) {
+            done += 1;
+            for next in self.neighbours(switch) {
+                if distances[next] == NONE {
+                    distances[next] = distances[switch] + 1;
+                    queue.push(next)?;
+                }
+            }
+        }
+        Ok(distances)
+    }
+
+    /// The load of each channel, from a `report` on the same fabric.
+    pub(crate) fn loads<'a>(
+        &'a self,
+        report: &'a Report<M>,
+    ) -> impl Iterator<Item = u32> + Clone + 'a {
+        self.channels
+            .iter()
+            .map(|link| report.load_at(link.from(), link.port))
     }
 
     /// The LIDs of `switch` and of its hosts.

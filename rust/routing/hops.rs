@@ -84,13 +84,16 @@ impl<'a, M: Memory> HopCounts<'a, M> {
 /// It is the larger of the mean load under shortest paths, and the mean load on the links into
 /// any one switch from the routes that end there.
 pub fn load_bound<M: Memory>(fabric: &Fabric<M>, progress: &mut dyn Progress) -> Result<u64> {
-    let graph = Graph::new(fabric)?;
+    least_load(&Graph::new(fabric)?, progress)
+}
+
+pub(crate) fn least_load<M: Memory>(graph: &Graph<M>, progress: &mut dyn Progress) -> Result<u64> {
     let leaves = Array::<M, _>::collect((0..graph.len()).filter(|&s| graph.hosts[s] > 0))?;
     let lids = |s| graph.targets_at(s).iter().filter(|t| t.is_host()).count() as u64;
     let lids = Array::<M, _>::collect((0..graph.len()).map(lids))?;
     let mut arriving = Array::<M, u64>::filled(graph.len(), 0)?;
     let mut total = 0;
-    distances(&graph, &leaves, progress, |from, to, hops| {
+    distances(graph, &leaves, progress, |from, to, hops| {
         let routes = u64::from(graph.hosts[from]) * lids[to];
         total += routes * hops as u64;
         arriving[to] += routes * u64::from(hops > 0);

@@ -82,7 +82,7 @@ impl<M: Memory> Routing<M> {
         members: impl IntoIterator<Item = PortId>,
         senders: impl IntoIterator<Item = PortId>,
     ) -> Result<MulticastTree<M>> {
-        let (graph, plan) = (&self.graph, &self.plan);
+        let (graph, forest) = (&self.graph, &self.plan.forest);
         let mut masks = Array::<M, _>::filled(graph.len(), PortMask::default())?;
         // The ports at or below each switch.
         let mut below = Array::<M, usize>::filled(graph.len(), 0)?;
@@ -97,14 +97,14 @@ impl<M: Memory> Routing<M> {
             }
         }
         let uplink = |switch: usize| {
-            let channel = plan.parents[switch];
+            let channel = forest.parents[switch];
             (channel != NONE).then(|| graph.channels[channel as usize])
         };
-        for up in plan.order.iter().rev().filter_map(|&s| uplink(s.into())) {
+        for up in forest.order.iter().rev().filter_map(|&s| uplink(s.into())) {
             below[up.to()] += below[up.from()];
         }
         // Going down again, `below` becomes the number of ports in the whole part.
-        for up in plan.order.iter().filter_map(|&s| uplink(s.into())) {
+        for up in forest.order.iter().filter_map(|&s| uplink(s.into())) {
             if (1..below[up.to()]).contains(&below[up.from()]) {
                 masks[up.from()].insert(up.port);
                 masks[up.to()].insert(graph.channels[up.back()].port);

@@ -26,6 +26,8 @@ pub struct BlockWrite {
 /// The first round clears each old entry that takes part in a turn that the new plan forbids, so
 /// it only removes routes from the old tables. After it, every turn that any mixture of old and
 /// new entries can make is one that the plan allows. It also fills the switches that are new.
+///
+/// A switch that has no cable gets no writes, and counts as new when it returns.
 pub struct Update<M: Memory> {
     rounds: [Array<M, BlockWrite>; 2],
     changed: usize,
@@ -60,6 +62,9 @@ impl<M: Memory> Update<M> {
             for (place, &switch) in graph.nodes.iter().enumerate() {
                 let [changed, cleared] = [&mut changed[place], &mut cleared[place]];
                 let [changed, cleared] = [changed, cleared].map(core::mem::take);
+                if graph.is_lone(place) {
+                    continue;
+                }
                 update.changed += changed.count_ones() as usize;
                 let write = |tables: &Tables<M>| BlockWrite {
                     switch,

@@ -2,9 +2,17 @@
 
 //! New tables for a fabric that has changed.
 
+mod damage;
+mod growth;
 mod matching;
+mod replan;
 
-use crate::{route, Fabric, Memory, Progress, Result, Routing, Update};
+use crate::{
+    graph::Graph,
+    route,
+    router::{whole_tree, Origin},
+    Fabric, Memory, Progress, Result, Routing, Update,
+};
 use matching::Matching;
 
 /// New tables, and how to get the switches there.
@@ -20,13 +28,77 @@ impl<M: Memory> Routing<M> {
     ///
     /// Links, switches, hosts and LIDs may all have come and gone. Switches are recognised by
     /// their GUIDs, so `fabric` may have been built afresh.
+    ///
+    /// After a loss, an entry whose path is still whole stays, unless a broken one needs it to
+    /// make way. After a gain, routes also move to new links and off overloaded ones.
+    ///
+    /// It acts as [`Routing::reroute`] if the fabric has doubled or outgrown its plan, or if it is a grid that
+    /// has gained a link or lost one of its spanning tree.
     pub fn repair(&self, fabric: &Fabric<M>, progress: &mut dyn Progress) -> Result<Repair<M>> {
-        self.reroute(fabric, progress)
+        let graph = Graph::new(fabric)?;
+        let matching = Matching::new(self, fabric, &graph)?;
+        if let Some(repair) = matching.restore(fabric, &graph, progress)? {
+            return Ok(repair);
+        }
+        let routing = match matching.adapt(fabric, graph, progress)? {
+            Some(routing) => routing,
+            None => route(fabric, progress)?,
+        };
+        matching.lead_to(routing, progress)
     }
 
     /// Routes `fabric` afresh, for the best balance, with a safe way there from these tables.
     pub fn reroute(&self, fabric: &Fabric<M>, progress: &mut dyn Progress) -> Result<Repair<M>> {
         let routing = route(fabric, progress)?;
         Matching::new(self, fabric, &routing.graph)?.lead_to(routing, progress)
+    }
+}
+
+impl<M: Memory> Matching<'_, M> {
+    /// The old routing with few changes, unless it is better to start afresh.
+    #[inline(never)]
+    fn adapt(
+        &self,
+        fabric: &Fabric<M>,
+        graph: Graph<M>,
+        progress: &mut dyn Progress,
+    ) -> Result<Option<Routing<M>>> {
+        let Some((plan, places)) = self.replan(&graph)? else {
+            return Ok(None);
+        };
+        let mut tables = self.mended(&graph, &plan, progress)?;
+        let baseline = self.baseline(&graph, progress)?;
+        if let Some(baseline) = baseline {
+            if !self.rebalance((&graph, &plan), baseline, &mut tables, progress)? {
+                return Ok(None);
+            }
+        }
+        Ok(Some(Routing {
+            verified: self.old.verified.amend(fabric, tables, progress)?,
+            origin: Origin { places, baseline },
+            graph,
+            plan,
+        }))
+    }
+
+    /// The way back to the exact tables of a tree that is whole again, if it is short.
+    #[inline(never)]
+    fn restore(
+        &self,
+        fabric: &Fabric<M>,
+        graph: &Graph<M>,
+        progress: &mut dyn Progress,
+    ) -> Result<Option<Repair<M>>> {
+        let Some(levels) = self.regrown_tree(graph)? else {
+            return Ok(None);
+        };
+        let root = levels.root(None)?;
+        let plan = levels.plan(root)?;
+        let Some(verified) = whole_tree(fabric, &levels, &plan, root, progress)? else {
+            return Ok(None);
+        };
+        let repair = self.lead_to(Routing::new(Graph::new(fabric)?, plan, verified)?, progress)?;
+        let entries = graph.len() * graph.targets.len();
+        Ok((repair.update.changed_entries() <= entries / 8).then_some(repair))
     }
 }

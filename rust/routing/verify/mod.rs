@@ -54,7 +54,6 @@ impl<M: Memory> Verified<M> {
     }
 
     /// Verifies `tables`, following only the LIDs whose routes differ from these.
-    #[expect(dead_code)]
     pub(crate) fn amend(
         &self,
         fabric: &Fabric<M>,

@@ -84,6 +84,18 @@ impl<M: Memory> Report<M> {
         slot.map_or(0, |slot| self.counts.loads[slot])
     }
 
+    /// The same for a port of the switch at `place` in a column.
+    pub(crate) fn load_at(&self, place: usize, port: u8) -> u32 {
+        self.counts.loads[self.wiring.slot(place, port)]
+    }
+
+    /// The ports by which packets from that port leave the next switch.
+    pub(crate) fn turns_after(&self, place: usize, port: u8) -> impl Iterator<Item = u8> + '_ {
+        let slot = self.wiring.slot(place, port);
+        let next = move |port| self.turns.next_port(slot, port);
+        core::iter::successors(next(0), move |port| next(port + 1)).map(|port| port as u8)
+    }
+
     /// The load of each direction of each link between switches, by its sending port.
     pub fn loads(&self) -> impl Iterator<Item = (PortId, u32)> + '_ {
         (0..self.wiring.next.len())

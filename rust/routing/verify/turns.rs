@@ -42,7 +42,7 @@ impl<M: Memory> Turns<M> {
     }
 
     /// The lowest port, from `port` on, that packets from `slot` turn into.
-    fn next_port(&self, slot: usize, port: usize) -> Option<usize> {
+    pub(super) fn next_port(&self, slot: usize, port: usize) -> Option<usize> {
         (port / 64..self.words).find_map(|word| {
             let skipped = port.saturating_sub(word * 64);
             let bits = self.bits[slot * self.words + word] >> skipped;
