@@ -142,7 +142,10 @@ impl Sweep {
             before.state == "master",
             "the manager on {manager} is not the master"
         );
-        manager.set("sweep", if self.reroute { "reroute" } else { "full" })?;
+        if self.reroute {
+            manager.set("sweep", "reroute")?;
+        }
+        manager.set("sweep", "full")?;
         self.wait.until(&manager, json, |now| {
             let swept = now.number("sweeps") > before.number("sweeps");
             now.is_settled() && (swept || now.error.is_some() || now.state != before.state)
