@@ -14,6 +14,7 @@ mod mmio;
 pub mod pci;
 mod ranges;
 mod table;
+mod thread;
 mod work;
 
 pub use self::{
@@ -24,6 +25,7 @@ pub use self::{
     mmio::Mmio,
     ranges::Ranges,
     table::Table,
+    thread::Thread,
     work::{Work, WorkHandler},
 };
 
