@@ -3,6 +3,7 @@
 //! The attributes of subnet management, as chapter 14 of the specification lays them out.
 
 use rdma::layout;
+use routing::TableKind;
 
 /// The data of one SMP.
 pub(crate) type Data = [u32; 16];
@@ -100,6 +101,13 @@ layout! {
         0x00 31:31 generic: bool;
         0x04 31:16 number: u16;
         0x04 15:0 issuer: u16;
+        0x00 30:24 kind: u8;
+        0x00 23:0 producer: u32;
+        /// This and the rest are the details of a local change.
+        0x0c 31:16 changed_lid: u16;
+        0x0c 0:0 other_changes: bool;
+        0x10 31:0 capabilities: u32;
+        0x14 19:19 priority_changed: bool;
     }
 }
 
@@ -107,6 +115,51 @@ impl NodeInfo {
     pub(crate) const ADAPTER: u8 = 1;
     pub(crate) const SWITCH: u8 = 2;
     pub(crate) const ROUTER: u8 = 3;
+
+    /// Whether it describes a node, and was read through a port that the node has.
+    pub(crate) fn is_valid(&self) -> bool {
+        (Self::ADAPTER..=Self::ROUTER).contains(&self.node_type())
+            && self.port_count() <= routing::Node::MAX_PORTS
+            && (1..=self.port_count()).contains(&self.local_port())
+            && self.node_guid() != 0
+            && self.port_guid() != 0
+    }
+
+    pub(crate) fn is_switch(&self) -> bool {
+        self.node_type() == Self::SWITCH
+    }
+
+    /// Whether both can be of one node.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (self.node_type(), self.port_count()) == (other.node_type(), other.port_count())
+    }
+
+    /// The number of the port whose GUID this has.
+    pub(crate) fn end_port(&self) -> u8 {
+        match self.is_switch() {
+            true => 0,
+            false => self.local_port(),
+        }
+    }
+}
+
+impl SwitchInfo {
+    /// The kind and sizes of the switch's tables.
+    pub(crate) fn tables(&self) -> routing::SwitchInfo {
+        let (table, capacity) = match self.linear_cap() {
+            0 => (TableKind::Random, self.random_cap()),
+            capacity => (TableKind::Linear, capacity),
+        };
+        routing::SwitchInfo {
+            table,
+            capacity,
+            multicast_capacity: self.multicast_cap(),
+        }
+    }
+
+    pub(crate) fn can_enforce(&self) -> bool {
+        self.can_enforce_inbound() && self.can_enforce_outbound()
+    }
 }
 
 impl PortInfo {
@@ -130,6 +183,21 @@ impl PortInfo {
         self.state() > Self::DOWN
     }
 
+    /// Whether the link has gone down since the port was `old`, even if it is up again.
+    pub(crate) fn has_fallen_from(&self, old: &Self) -> bool {
+        self.state() < old.state() && self.state() <= Self::INIT
+    }
+
+    /// Whether no manager has configured this end port since it was reset.
+    pub(crate) fn is_untouched(&self) -> bool {
+        routing::Lid::new(self.lid()).is_none()
+    }
+
+    /// Without what depends on the route by which it was read.
+    pub(crate) fn essence(self) -> Self {
+        self.with_local_port(0)
+    }
+
     /// The value to write so as to change nothing. In these fields, that takes a zero.
     pub(crate) fn unchanged(self) -> Self {
         self.with_state(0)
@@ -145,5 +213,31 @@ impl PortInfo {
 impl Notice {
     pub(crate) const LINK_STATE: u16 = 128;
     pub(crate) const LOCAL_CHANGE: u16 = 144;
-    pub(crate) const SYSTEM_GUID_CHANGE: u16 = 145;
+
+    const INFORMATIONAL: u8 = 4;
+
+    /// Says that the manager on the adapter's port at `lid` has another priority.
+    pub(crate) fn priority_change(lid: u16, capabilities: u32) -> Self {
+        Self::zeroed()
+            .with_generic(true)
+            .with_kind(Self::INFORMATIONAL)
+            .with_producer(NodeInfo::ADAPTER.into())
+            .with_number(Self::LOCAL_CHANGE)
+            .with_issuer(lid)
+            .with_changed_lid(lid)
+            .with_other_changes(true)
+            .with_capabilities(capabilities)
+            .with_priority_changed(true)
+    }
+}
+
+/// A block of up to 32 entries of 16 bits, padded with zeros.
+pub(crate) fn pack_u16(entries: &[u16]) -> Data {
+    let entry = |index: usize| u32::from(entries.get(index).copied().unwrap_or(0));
+    core::array::from_fn(|word| ((entry(2 * word) << 16) | entry(2 * word + 1)).to_be())
+}
+
+pub(crate) fn unpack_u16(data: &Data) -> [u16; 32] {
+    let word = |index: usize| data.get(index / 2).copied().map_or(0, u32::from_be);
+    core::array::from_fn(|index| (word(index) >> (16 - index % 2 * 16)) as u16)
 }

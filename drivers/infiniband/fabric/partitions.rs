@@ -209,3 +209,51 @@ impl Partitions {
         rest.take_while(move |rule| rule.who == who)
     }
 }
+
+#[kunit_tests(fabric_partitions)]
+mod tests {
+    use super::*;
+
+    /// Whether `list` gives `keys` to a host with GUID 7.
+    fn gives(list: &str, is_manager: bool, keys: &[u16]) -> Result<bool> {
+        let mut draft = Draft::default();
+        for mut words in Words::lines(list.as_bytes())? {
+            match words.word()? {
+                "partition" => draft.add_partition(&mut words)?,
+                _ => draft.add_member(&mut words)?,
+            }
+        }
+        let host = Candidate {
+            guid: Guid(7),
+            is_switch: false,
+            is_manager,
+        };
+        let mut found = KVec::new();
+        draft.finish()?.keys_of(host, &mut found)?;
+        Ok(found.as_slice() == keys)
+    }
+
+    #[test]
+    fn with_no_list_all_are_full_members() -> Result {
+        assert!(gives("", false, &[0xffff])?);
+        Ok(())
+    }
+
+    #[test]
+    fn with_a_list_all_can_still_reach_the_manager() -> Result {
+        for list in ["partition 5 0 4 3 0", "partition 0x7fff 1 4 3 0"] {
+            assert!(gives(list, false, &[0x7fff])?);
+            assert!(gives(list, true, &[0xffff])?);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn the_closest_rule_holds() -> Result {
+        let list = "partition 5 0 4 3 0\nmember 7 limited\nmember all full\n\
+                    partition 6 0 4 3 0\nmember hosts both\n\
+                    partition 7 0 4 3 0\nmember switches full\nmember 8 full";
+        assert!(gives(list, false, &[0x7fff, 5, 0x8006, 6])?);
+        Ok(())
+    }
+}

@@ -5,13 +5,18 @@
 //! The manager's thread owns the one [`Subnet`] that changes. After each sweep it publishes a
 //! copy, which administration and dumps read with no lock while the next sweep runs.
 
+use core::fmt;
+
 use kernel::{prelude::*, sync::Arc};
-use routing::{Guid, Lid, NodeId, PortId};
+use routing::{Guid, Lid, NodeId, NodeKind, PortId};
 
 use crate::{
     attributes::{NodeInfo, PortInfo, SmInfo, SwitchInfo},
+    failure::Outcome,
+    lids::Policy,
     memory::{copy, Fabric, Routing},
     partitions::Partitions,
+    settings::Settings,
 };
 
 /// Packets live for at most 4.096 µs times 2 to this power, about a second.
@@ -26,6 +31,25 @@ pub(crate) struct NodeRecord {
     /// Whether it can be reached. A node that has gone keeps its place, with no links.
     pub(crate) present: bool,
     first_port: usize,
+}
+
+impl NodeRecord {
+    pub(crate) fn is_switch(&self) -> bool {
+        self.info.is_switch()
+    }
+}
+
+/// A port as people know it.
+#[derive(Clone, Copy)]
+pub(crate) struct PortName {
+    pub(crate) node: Guid,
+    pub(crate) number: u8,
+}
+
+impl fmt::Display for PortName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} port {}", self.node, self.number)
+    }
 }
 
 /// A port's attributes, as it last reported them.
@@ -70,6 +94,31 @@ pub(crate) struct Subnet {
 }
 
 impl Subnet {
+    /// A subnet of the manager's own node, which has said `info` through the manager's port.
+    pub(crate) fn new(
+        info: NodeInfo,
+        partitions: Arc<Partitions>,
+        settings: &Settings,
+    ) -> Outcome<Self> {
+        let mut fabric = Fabric::new();
+        let local = add_to(&mut fabric, &info)?.port(info.local_port());
+        fabric.set_port_guid(local, Guid(info.port_guid()))?;
+        let mut subnet = Self {
+            fabric,
+            routing: None,
+            partitions,
+            managers: KVVec::new(),
+            local,
+            prefix: settings.subnet_prefix,
+            sm_key: settings.sm_key,
+            nodes: KVVec::new(),
+            ports: KVVec::new(),
+        };
+        subnet.add_records(info)?;
+        subnet.set_present(local.node, true);
+        Ok(subnet)
+    }
+
     pub(crate) fn node(&self, id: NodeId) -> Option<&NodeRecord> {
         self.nodes.get(id.index())
     }
@@ -92,7 +141,7 @@ impl Subnet {
     /// host's port that has a link.
     pub(crate) fn is_present(&self, id: PortId) -> bool {
         self.node(id.node).is_some_and(|node| {
-            node.present && (node.switch.is_some() || self.fabric.peer(id).is_some())
+            node.present && (node.is_switch() || self.fabric.peer(id).is_some())
         })
     }
 
@@ -142,8 +191,97 @@ impl Subnet {
         })
     }
 
-    fn port_index(&self, id: PortId) -> Option<usize> {
+    pub(crate) fn name(&self, port: PortId) -> PortName {
+        PortName {
+            node: Guid(self.node(port.node).map_or(0, |node| node.info.node_guid())),
+            number: port.number,
+        }
+    }
+
+    pub(crate) fn port_count(&self, node: NodeId) -> u8 {
+        self.node(node).map_or(0, |node| node.info.port_count())
+    }
+
+    /// The place of a port among all, which are in order of node, then of number from 0.
+    pub(crate) fn port_index(&self, id: PortId) -> Option<usize> {
         let node = self.node(id.node)?;
         (id.number <= node.info.port_count()).then(|| node.first_port + usize::from(id.number))
     }
+}
+
+/// What only the manager's thread can do.
+impl Subnet {
+    /// Adds a node, which is not yet present.
+    pub(crate) fn add_node(&mut self, info: NodeInfo) -> Outcome<NodeId> {
+        // With the room reserved, the records cannot fall out of step with the fabric.
+        self.nodes.reserve(1, GFP_KERNEL)?;
+        self.ports
+            .reserve(usize::from(info.port_count()) + 1, GFP_KERNEL)?;
+        let node = add_to(&mut self.fabric, &info)?;
+        self.add_records(info)?;
+        Ok(node)
+    }
+
+    pub(crate) fn set_present(&mut self, node: NodeId, is_present: bool) {
+        if let Some(node) = self.nodes.get_mut(node.index()) {
+            node.present = is_present;
+        }
+    }
+
+    /// Records a description, and says whether it is new.
+    pub(crate) fn describe(&mut self, node: NodeId, text: &[u8]) -> Outcome<bool> {
+        let old = self.fabric.node(node).map(|node| *node.description());
+        self.fabric.set_description(node, text)?;
+        Ok(old != Some(routing::Description::new(text)))
+    }
+
+    /// Records a SwitchInfo, and returns the one before.
+    pub(crate) fn set_switch_info(
+        &mut self,
+        switch: NodeId,
+        info: SwitchInfo,
+    ) -> Outcome<Option<SwitchInfo>> {
+        self.fabric.set_switch_info(switch, info.tables())?;
+        let node = self.nodes.get_mut(switch.index()).ok_or(EINVAL)?;
+        Ok(node.switch.replace(info))
+    }
+
+    pub(crate) fn change_port(&mut self, id: PortId, change: impl FnOnce(&mut PortRecord)) {
+        if let Some(record) = self
+            .port_index(id)
+            .and_then(|place| self.ports.get_mut(place))
+        {
+            change(record);
+        }
+    }
+
+    /// Gives LIDs to the ports that have none, and says whether there were any.
+    pub(crate) fn assign_lids(&mut self, policy: &Policy<'_>) -> Outcome<bool> {
+        let mut fabric = core::mem::take(&mut self.fabric);
+        let outcome = policy.assign(&mut fabric, &|port| Lid::new(self.port_info(port)?.lid()));
+        self.fabric = fabric;
+        outcome
+    }
+
+    fn add_records(&mut self, info: NodeInfo) -> Result {
+        let node = NodeRecord {
+            info,
+            switch: None,
+            present: false,
+            first_port: self.ports.len(),
+        };
+        let count = usize::from(info.port_count()) + 1;
+        self.ports
+            .extend_with(count, PortRecord::default(), GFP_KERNEL)?;
+        Ok(self.nodes.push(node, GFP_KERNEL)?)
+    }
+}
+
+fn add_to(fabric: &mut Fabric, info: &NodeInfo) -> routing::Result<NodeId> {
+    let kind = match info.node_type() {
+        NodeInfo::SWITCH => NodeKind::Switch(Default::default()),
+        NodeInfo::ROUTER => NodeKind::Router,
+        _ => NodeKind::Adapter,
+    };
+    fabric.add_node(Guid(info.node_guid()), kind, info.port_count())
 }
