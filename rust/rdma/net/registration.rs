@@ -191,9 +191,8 @@ impl<D: Driver> State<D> {
 
     fn with_link<R>(&self, f: impl FnOnce(&D::Link) -> R) -> Option<R> {
         // SAFETY: By the invariant, the link does not change while the gate is being passed.
-        self.gate
-            .pass(|| unsafe { &*self.link.get() }.as_ref().map(f))
-            .flatten()
+        let call = || unsafe { &*self.link.get() }.as_ref().map(f);
+        self.gate.pass(call).flatten()
     }
 
     /// Drops the link, if any, and puts what `make` returns in its place.
