@@ -36,6 +36,7 @@ mod progress;
 mod random;
 mod repair;
 mod router;
+mod sort;
 mod tables;
 mod update;
 mod verify;
@@ -54,6 +55,7 @@ pub use progress::{Progress, Stage, Unwatched};
 
 pub use repair::Repair;
 pub use router::{route, Routing};
+pub use sort::sort_by_key;
 pub use tables::{
     ForwardingTable, LinearTable, RandomEntry, RandomTable, Tables, BLOCK_LIDS, NO_PORT,
 };
