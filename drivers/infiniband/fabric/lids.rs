@@ -3,7 +3,7 @@
 //! LID assignment, and the map that remembers it.
 
 use kernel::prelude::*;
-use routing::{Guid, Lid, LidRange, PortId};
+use routing::{sort_by_key, Guid, Lid, LidRange, PortId};
 
 use crate::{
     failure::{Failure, Outcome},
@@ -21,11 +21,11 @@ impl LidMap {
     /// A map of `entries`. It is `EINVAL` for a GUID or a LID to appear in two that differ.
     pub(crate) fn new(entries: &[(Guid, Lid)]) -> Result<Self> {
         let mut entries = copy(entries)?;
-        entries.sort_unstable();
+        sort_by_key(&mut entries, |&entry| entry);
         let mut previous = None;
         entries.retain(|entry| previous.replace(*entry) != Some(*entry));
         let mut lids = collect(entries.iter().map(|entry| entry.1))?;
-        lids.sort_unstable();
+        sort_by_key(&mut lids, |&lid| lid);
         let mut guids = entries.iter().zip(entries.iter().skip(1));
         if guids.any(|(a, b)| a.0 == b.0) || !lids.is_sorted_by(|a, b| a < b) {
             return Err(EINVAL);
@@ -51,7 +51,7 @@ impl LidMap {
             lids.is_none() && fabric.owner(lid).is_none()
         });
         let mut entries = collect(Iterator::chain(current, remembered))?;
-        entries.sort_unstable();
+        sort_by_key(&mut entries, |&entry| entry);
         Ok(Self { entries })
     }
 }

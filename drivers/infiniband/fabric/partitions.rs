@@ -3,7 +3,7 @@
 //! The partition list, and the P_Keys that it gives to a port.
 
 use kernel::prelude::*;
-use routing::Guid;
+use routing::{sort_by_key, Guid};
 
 use crate::text::Words;
 
@@ -115,8 +115,7 @@ impl Draft {
             self.declare(Partition::IMPLIED)?;
             self.admit(Who::All, is_open, !is_open)?;
         }
-        self.rules
-            .sort_unstable_by_key(|rule| (rule.who, rule.line));
+        sort_by_key(&mut self.rules, |rule| (rule.who, rule.line));
         Ok(Partitions {
             partitions: self.partitions,
             rules: self.rules,
@@ -199,7 +198,9 @@ impl Partitions {
             keys.retain(|key| *key != DEFAULT);
             keys.push(DEFAULT | FULL, GFP_KERNEL)?;
         }
-        keys.sort_unstable_by_key(|key| (key & !FULL != DEFAULT, key & !FULL, key & FULL == 0));
+        sort_by_key(keys, |key| {
+            (key & !FULL != DEFAULT, key & !FULL, key & FULL == 0)
+        });
         Ok(())
     }
 

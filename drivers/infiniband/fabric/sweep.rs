@@ -307,13 +307,19 @@ impl<'a> Sweeper<'a> {
         self.nodes.get_mut(node.index()).map(change);
     }
 
-    /// The ports whose notes are `wanted`. Neighbours in the list belong to different nodes, as
-    /// far as may be: SMPs have no flow control, and a switch drops those that it has no room for.
+    /// The ports whose notes are `wanted`, shuffled so that those of one node are far apart:
+    /// SMPs have no flow control, and a switch drops those that it has no room for.
     fn ports_where(&self, wanted: impl Fn(PortId, &PortNotes) -> bool) -> Result<KVVec<PortId>> {
         let ports = self.ports.iter().filter(|(id, notes)| wanted(*id, notes));
-        let mut ports = collect(ports.map(|entry| entry.0))?;
-        ports.sort_unstable_by_key(|port| (port.number, port.node));
-        Ok(ports)
+        let ports = collect(ports.map(|entry| entry.0))?;
+        let stride = ports.len().isqrt().max(1);
+        let mut spread = KVVec::with_capacity(ports.len(), GFP_KERNEL)?;
+        for first in 0..stride {
+            for &port in ports.iter().skip(first).step_by(stride) {
+                spread.push(port, GFP_KERNEL)?;
+            }
+        }
+        Ok(spread)
     }
 
     /// Port 0 of each switch that is present.

@@ -3,7 +3,7 @@
 //! Plans LIDs and routes, and writes the plan in an order that is safe for running traffic.
 
 use kernel::{prelude::*, sync::Arc};
-use routing::{Lid, Mlid, PortId, Stage, TableKind, Update};
+use routing::{sort_by_key, Lid, Mlid, PortId, Stage, TableKind, Update};
 
 use super::{Groups, Sweeper};
 use crate::{
@@ -150,7 +150,7 @@ impl Sweeper<'_> {
                 ports.push(port, GFP_KERNEL)?;
             }
         }
-        ports.sort_unstable();
+        sort_by_key(&mut ports, |&port| port);
         self.tally.ports = ports.chunk_by(PortId::eq).count() as u64;
         self.count_random(&self.plan_random(&plan.routing)?);
         if !self.compare_linear(&plan.routing)? {

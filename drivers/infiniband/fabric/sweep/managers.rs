@@ -4,7 +4,7 @@
 
 use kernel::prelude::*;
 use rdma::{ib::Mad, platform::Layout};
-use routing::{Guid, PortId};
+use routing::{sort_by_key, Guid, PortId};
 
 use super::{exchange::Target::Manager, Sweeper};
 use crate::{
@@ -43,7 +43,7 @@ impl Sweeper<'_> {
                 Ok(())
             },
         )?;
-        managers.sort_unstable_by_key(|manager| manager.port);
+        sort_by_key(&mut managers, |manager| manager.port);
         let essence = |manager: &ManagerRecord| (manager.port, manager.info.with_activity(0));
         self.changed |= !managers
             .iter()

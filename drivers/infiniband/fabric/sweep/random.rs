@@ -3,7 +3,7 @@
 //! Writes random forwarding tables.
 
 use kernel::prelude::*;
-use routing::{ForwardingTable, PortId, RandomEntry, TableKind, NO_PORT};
+use routing::{sort_by_key, ForwardingTable, PortId, RandomEntry, TableKind, NO_PORT};
 
 use super::{exchange::Target::Agent, Sweeper};
 use crate::{
@@ -106,7 +106,7 @@ impl Sweeper<'_> {
                 .map(move |&number| (plan.switch, (plan, number)))
         });
         let mut jobs = collect(jobs)?;
-        jobs.sort_unstable_by_key(|&(switch, (_, number))| (number, switch));
+        sort_by_key(&mut jobs, |&(switch, (_, number))| (number, switch));
         // Until a block is confirmed, it may hold anything.
         for plan in plans.iter() {
             let mut held = copy(&plan.entries)?;

@@ -235,6 +235,9 @@ impl Sweeper<'_> {
         let Some(peer) = self.unlink(port).filter(|_| was_up) else {
             return;
         };
+        // The trap from the other end may have been sent over this very link.
+        let is_switch = self.is_switch(peer);
+        self.note_node(peer.node, |notes| notes.stale |= is_switch);
         let now = self.wire.clock.now();
         let (near, far) = (self.subnet.name(port), self.subnet.name(peer));
         let mut is_flapping = false;
