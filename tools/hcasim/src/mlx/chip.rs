@@ -49,6 +49,7 @@ pub enum Ownership {
 pub type Version = [u16; 3];
 
 /// A chip's identity and limits.
+#[derive(Clone, Copy)]
 pub struct Spec {
     pub name: &'static str,
     pub board_id: &'static [u8; 16],

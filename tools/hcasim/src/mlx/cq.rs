@@ -2,6 +2,7 @@
 
 //! Completion queues.
 
+use super::checksum::Findings;
 use super::chip::{Entry, Ownership};
 use super::command::Request;
 use super::eq::{Event, Notice};
@@ -26,6 +27,10 @@ const ARM_SEQUENCE: Field = bits(0, 29, 28);
 const ARM_COMMAND: Field = bits(0, 27, 24);
 const ARM_CQ: Field = number(0);
 const ARM_INDEX: Field = word(4);
+
+pub const ENTRY_QP: Field = number(0);
+/// The opcode modifier of SW2HW_CQ that says that the driver has filled the ring.
+const PREPARED_BY_HOST: u8 = 1;
 
 /// The opcode of the entry that ends the old ring of a resized CQ, on Hermon.
 const RESIZE_MARKER: (Field, u64) = (byte(0x1f), 0x16);
@@ -55,6 +60,8 @@ pub struct Arrival<'a> {
     pub source_qp: u32,
     pub pkey_index: u16,
     pub path_bits: u8,
+    /// Set for an IPv4 datagram, if checksums are enabled.
+    pub ip: Option<Findings>,
 }
 
 pub enum Outcome<'a> {
@@ -126,7 +133,8 @@ impl Card {
     }
 
     fn cq_mut(&mut self, number: u32) -> &mut Cq {
-        self.cqs.get_mut(&self.cq_index(number))
+        self.cqs
+            .get_mut(&self.cq_index(number))
             .expect("the CQ was just looked up")
     }
 
@@ -150,6 +158,23 @@ impl Card {
         let consumer = cq.setup.index_record.counter(cx, self)?;
         let outstanding = cq.producer.wrapping_sub(consumer) & self.chip.spec().index_mask;
         Ok(outstanding)
+    }
+
+    /// Checks that CQ `number` holds nothing from an earlier life of QP `qp`.
+    pub(super) fn check_cleaned(&self, cx: &Context, number: u32, qp: u32) -> Result {
+        let cq = self.cq(number)?;
+        let ring = &cq.setup.ring;
+        if cq.broken || cq.producer == 0 {
+            return Ok(());
+        }
+        for age in 1..=self.outstanding(cx, cq)?.min(ring.size()) {
+            let entry = ring.entry(cx.dma, &self.memory, cq.producer.wrapping_sub(age))?;
+            require!(
+                ENTRY_QP.u32(&entry) != qp,
+                "CQ {number:#x} still holds an entry from before the QP was reset"
+            );
+        }
+        Ok(())
     }
 
     /// Arbel needs a spare entry to tell a full ring from an empty one.
@@ -285,8 +310,12 @@ impl Hca {
     pub(super) fn sw2hw_cq(&mut self, cx: &mut Context, request: &mut Request) -> Result {
         let (number, card) = (request.modifier, &mut self.card);
         let context: [u8; CONTEXT_SIZE] = request.inbox(cx)?;
+        let ownership = card.chip.spec().ownership;
+        let prepared = request.variant == PREPARED_BY_HOST
+            && card.faults.new_firmware
+            && ownership == Ownership::Laps;
         require!(
-            request.variant == 0,
+            request.variant == 0 || prepared,
             BadOpcode,
             "this firmware does not let the host prepare a CQ"
         );
@@ -300,9 +329,11 @@ impl Hca {
         let setup = card.chip.cq(card, number, &context)?;
         card.events.check_exists(setup.eq)?;
         card.check_cq_ring(cx, &setup.ring)?;
-        setup
-            .ring
-            .prepare(cx.dma, &card.memory, card.chip.spec().ownership, 0)?;
+        if prepared {
+            setup.ring.check_blank(cx.dma, &card.memory)?;
+        } else {
+            setup.ring.prepare(cx.dma, &card.memory, ownership, 0)?;
+        }
         card.memory.store(cx.dma, Kind::Cq, index, &context)?;
         card.claim_records(&[setup.index_record, setup.arm_record])?;
         let cq = Cq {
@@ -329,6 +360,16 @@ impl Hca {
             self.untidy(
                 cx,
                 format_args!("HW2SW_CQ {number:#x}: QP {qp:#x} still uses it"),
+            );
+        }
+        if self.card.faults.late_events {
+            self.card.notify(cx, number);
+            self.card.raise(
+                cx,
+                Event::CqError {
+                    cq: number,
+                    overrun: false,
+                },
             );
         }
         if let Some(Cq { setup, .. }) = self.card.cqs.remove(&self.card.cq_index(number)) {

@@ -263,7 +263,8 @@ impl Hca {
     pub(super) fn hw2sw_eq(&mut self, cx: &mut Context, request: &mut Request) -> Result {
         let number = request.modifier;
         let context = self.eq_context(number)?;
-        if self.card.events.routes.values().any(|&eq| eq == number) {
+        // iPXE's Arbel driver maps all events, and unmaps only those of the ports.
+        if self.card.events.routes.values().any(|&eq| eq == number) && !self.card.faults.ipxe {
             self.untidy(
                 cx,
                 format_args!("HW2SW_EQ {number:#x}: events are still mapped to it"),

@@ -7,9 +7,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 const NAMES: &str =
-    "clear, client, dead, fail-command, fatal-error, flash-busy, garbage-firmware, \
-    garbage-limits, gone, interface-revision, late-reset, no-interrupts, no-msix, old-firmware, \
-    owned, slow-commands, stuck-reset, trace";
+    "clear, client, dead, early-fetch, fail-command, fatal-error, flash-busy, garbage-firmware, \
+    garbage-limits, gone, interface-revision, late-events, late-reset, new-firmware, \
+    no-interrupts, no-msix, old-firmware, owned, slow-commands, stuck-reset, trace";
 
 /// What replaces the answer to a query.
 #[derive(Clone, Copy)]
@@ -86,6 +86,12 @@ pub struct Faults {
     pub garbage_firmware: Option<Garbage>,
     pub garbage_limits: Option<Garbage>,
     pub old_firmware: bool,
+    /// Hermon's firmware lets the host prepare a CQ.
+    pub new_firmware: bool,
+    /// Send queues are read with no doorbell.
+    pub early_fetch: bool,
+    /// CQs and SRQs raise events as they come and go.
+    pub late_events: bool,
     pub interface_revision: Option<u16>,
     pub no_msix: bool,
     pub no_intx: bool,
@@ -118,6 +124,7 @@ impl Faults {
                 _ => bail!("the clients are linux and ipxe"),
             },
             "dead" => self.dies_at = Some(Trigger::parse(arguments)?),
+            "early-fetch" => self.early_fetch = true,
             "fail-command" => self.fails_at = Some(Trigger::parse(arguments)?),
             "fatal-error" => self.fatal_error = true,
             "flash-busy" => {
@@ -128,7 +135,9 @@ impl Faults {
             "garbage-limits" => self.garbage_limits = Some(Garbage::parse(first)?),
             "gone" => self.gone = true,
             "interface-revision" => self.interface_revision = Some(number(first, "a revision")?),
+            "late-events" => self.late_events = true,
             "late-reset" => self.late_reset = true,
+            "new-firmware" => self.new_firmware = true,
             "no-interrupts" => (self.no_msix, self.no_intx) = (true, true),
             "no-msix" => self.no_msix = true,
             "old-firmware" => self.old_firmware = true,

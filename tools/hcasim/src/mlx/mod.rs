@@ -6,6 +6,7 @@
 //! the limits, layouts and doorbells that set one chip apart.
 
 mod arbel;
+mod checksum;
 mod chip;
 mod command;
 mod cq;
@@ -182,6 +183,9 @@ impl Device for Hca {
     fn fault(&mut self, cx: &mut Context, name: &str, arguments: &[&str]) -> anyhow::Result<()> {
         self.card.faults.set(name, arguments)?;
         self.update_presence(cx);
+        if self.card.faults.early_fetch {
+            self.qps.wake_all(cx);
+        }
         Ok(())
     }
 

@@ -28,7 +28,7 @@ pub const INTA_PIN: u8 = 41;
 impl Hca {
     pub(super) fn read_register(
         &mut self,
-        _cx: &Context,
+        cx: &Context,
         bar: u8,
         offset: u64,
         data: &mut [u8],
@@ -45,7 +45,7 @@ impl Hca {
         let handshakes = self.card.chip.spec().handshakes;
         let value = match offset {
             COMMAND..COMMAND_END => self.register.read((offset - COMMAND) as usize),
-            OWNERSHIP if handshakes => self.claim().into(),
+            OWNERSHIP if handshakes => self.claim(cx).into(),
             FLASH_SEMAPHORE if handshakes => self.lock_flash().into(),
             ERROR_BUFFER..ERROR_BUFFER_END if self.card.faults.fatal_error => {
                 0xdead_0000 | offset as u32
@@ -83,7 +83,7 @@ impl Hca {
         );
         match offset {
             COMMAND..COMMAND_END => self.write_command(cx, (offset - COMMAND) as usize, data),
-            OWNERSHIP if chip.spec().handshakes && data == [0; 4] => self.release(),
+            OWNERSHIP if chip.spec().handshakes && data == [0; 4] => self.release(cx),
             RESET if RESET_GO.is_set(data) => self.request_reset(cx),
             CLEAR_INTERRUPT..CLEAR_INTERRUPT_END => {
                 clear_interrupt(cx, offset - CLEAR_INTERRUPT, data)

@@ -13,6 +13,9 @@ use std::time::Duration;
 const RESET_TIME: Duration = Duration::from_millis(100);
 /// How long the old device stays visible under the `late-reset` fault.
 const POSTING_TIME: Duration = Duration::from_millis(50);
+/// The drivers wait a second after they free ownership. The model asks for less, because the
+/// write that frees it may reach a busy host late.
+const HAND_OVER_TIME: Duration = Duration::from_millis(250);
 /// A window on the chip's internal registers.
 const CONFIG_GATEWAY: Range<usize> = 0x58..0x60;
 const COMMAND_MEMORY: u8 = 1 << 1;
@@ -23,6 +26,8 @@ enum Phase {
     /// A boot ROM may have left anything running.
     #[default]
     NeverReset,
+    /// The write that resets the chip is on its way, and the old device still answers.
+    Posted,
     Resetting,
     /// The chip is back, and its configuration space is blank.
     Blank,
@@ -34,6 +39,8 @@ enum Phase {
 pub struct Board {
     phase: Phase,
     owned: bool,
+    /// When ownership was last freed.
+    freed: Option<Duration>,
     flash_locked: bool,
     /// A fault or an emergency reset has made an orderly teardown impossible. This lasts until
     /// the firmware next starts.
@@ -62,6 +69,7 @@ impl Hca {
         match self.board.phase {
             Phase::NeverReset | Phase::Ready => Ok(true),
             _ if self.board.upset => Ok(false),
+            Phase::Posted => Err(violation!("the reset has yet to begin")),
             Phase::Resetting => Err(violation!("the chip is still in reset")),
             Phase::Blank => Err(violation!(
                 "configuration space was not restored after the reset"
@@ -84,16 +92,25 @@ impl Hca {
     }
 
     /// A read of the ownership register. True if it was taken already.
-    pub(super) fn claim(&mut self) -> bool {
+    pub(super) fn claim(&mut self, cx: &Context) -> bool {
+        if self
+            .board
+            .freed
+            .take()
+            .is_some_and(|freed| cx.now < freed + HAND_OVER_TIME)
+        {
+            cx.violation("ownership is claimed again without the wait that follows freeing it");
+        }
         self.card.faults.owned || std::mem::replace(&mut self.board.owned, true)
     }
 
-    pub(super) fn release(&mut self) -> Result {
+    pub(super) fn release(&mut self, cx: &Context) -> Result {
         require!(
             self.board.owned,
             "ownership is freed by a driver that does not hold it"
         );
         self.board.owned = false;
+        self.board.freed = Some(cx.now);
         require!(
             self.may_let_go(),
             "ownership is freed before UNMAP_FA has stopped the firmware"
@@ -122,6 +139,7 @@ impl Hca {
             ..
         } = self.board;
         if self.card.faults.late_reset {
+            self.board.phase = Phase::Posted;
             Timer::ResetBegins.set(cx, POSTING_TIME);
         } else {
             self.begin_reset(cx);
@@ -177,7 +195,9 @@ impl Hca {
         };
         if self.board.phase == Phase::Blank && command & COMMAND_MEMORY != 0 {
             self.board.phase = Phase::Ready;
-            if let Some(name) = cx.pci.config.unrestored().filter(|_| !self.board.upset) {
+            // iPXE restores every word in the order of their addresses.
+            let excused = self.board.upset || self.card.faults.ipxe;
+            if let Some(name) = cx.pci.config.unrestored().filter(|_| !excused) {
                 return Err(violation!(
                     "the command register is restored before the {name}"
                 ));

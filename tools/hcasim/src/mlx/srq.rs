@@ -73,7 +73,7 @@ impl Card {
             next < ring.size() && next != head,
             "WQE {head} of SRQ {number:#x} has a bad link, to {next}"
         );
-        let receive = Receive::parse(Slot::new(&ring, head), pd, &wqe[LINK_SIZE..])?;
+        let receive = Receive::parse(self, Slot::new(&ring, head), pd, &wqe[LINK_SIZE..])?;
         let srq = self.srq(number)?;
         (srq.head, srq.consumed) = (next, consumed.wrapping_add(1));
         if posted <= limit {
@@ -81,6 +81,13 @@ impl Card {
             self.raise(cx, Event::About(Notice::SrqLimit, number));
         }
         Ok(Some(receive))
+    }
+
+    /// Under the `late-events` fault, races an event against a command.
+    fn race_srq_event(&mut self, cx: &mut Context, number: u32) {
+        if self.faults.late_events {
+            self.raise(cx, Event::About(Notice::SrqLimit, number));
+        }
     }
 
     fn srq_context(&mut self, number: u32) -> Result<[u8; CONTEXT_SIZE]> {
@@ -121,6 +128,7 @@ impl Hca {
                 limit: 0,
             },
         );
+        card.race_srq_event(cx, number);
         Ok(())
     }
 
@@ -142,6 +150,7 @@ impl Hca {
                 format_args!("HW2SW_SRQ {number:#x}: QP {qp:#x} still uses it"),
             );
         }
+        self.card.race_srq_event(cx, number);
         if let Some(srq) = self.card.srqs.remove(&number) {
             self.card.records.release(&[srq.setup.record]);
         }

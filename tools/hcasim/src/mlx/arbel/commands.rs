@@ -55,6 +55,8 @@ fn query_dev_lim(hca: &mut Hca, cx: &mut Context, request: &mut Request) -> Resu
         if faults.old_firmware { 0 } else { STATIC_RATES },
     );
     let own = [
+        // A count, which iPXE takes as such and mthca takes as a logarithm.
+        (byte(0x1e), hca.card.chip.spec().eqs.reserved.into()),
         // The number of EE contexts, and the entries of their two tables.
         (byte(0x17), 24),
         (half(0x80), 256),

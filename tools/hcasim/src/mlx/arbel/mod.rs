@@ -147,11 +147,14 @@ impl Chip for Arbel {
         COMMANDS
     }
 
-    fn tables(&self, _: &Card, mailbox: &[u8]) -> Result<Tables> {
+    fn tables(&self, card: &Card, mailbox: &[u8]) -> Result<Tables> {
         const FAST_KEYS: Field = bit(0x0c, 0);
         const HASH_SIZE: Field = bits(0xd4, 16, 0);
         const LOG_UAR_CONTEXT_PAGES: Field = bits(0x128, 21, 16);
-        let mut tables = Tables::parse(self.0, mailbox, HASH_SIZE.u32(mailbox))?;
+        let mut spec = *self.0;
+        // iPXE declares room for all the EQs besides the reserved ones, and uses one.
+        spec.eqs.max <<= u8::from(card.faults.ipxe);
+        let mut tables = Tables::parse(&spec, mailbox, HASH_SIZE.u32(mailbox))?;
         tables.add_companion(
             "extended QP",
             Kind::Qp,
@@ -170,6 +173,10 @@ impl Chip for Arbel {
             "the UAR context table at {base:#x} is not aligned to its size, {size:#x}"
         );
         tables.uar_contexts = (base, per_uar);
+        if let Some(offload) = &mut tables.checksums {
+            offload.sends_pseudo_header = bit(0x14, 4).is_set(mailbox);
+            offload.receives_pseudo_header = bit(0x14, 5).is_set(mailbox);
+        }
         tables.mirrored_keys = FAST_KEYS.is_set(mailbox);
         require!(
             !tables.mirrored_keys
@@ -245,7 +252,7 @@ impl Chip for Arbel {
         const WQE: Field = word(0x18);
         const OPCODE: Field = byte(0x1c);
         let mut entry: Entry = compose(&[
-            (number(0), completion.qp.into()),
+            (cq::ENTRY_QP, completion.qp.into()),
             (WQE, completion.slot.address.into()),
         ]);
         let failure = |syndrome, opcode| {
@@ -273,8 +280,11 @@ impl Chip for Arbel {
                 failure(syndrome, 0xfe).into_iter().chain(erratum).collect()
             }
             Outcome::Received(ref arrival) => {
-                let packet = arrival.packet;
+                let (packet, ip) = (arrival.packet, arrival.ip.unwrap_or_default());
                 vec![
+                    (byte(0x04), (ip.sum >> 8).into()),
+                    (byte(0x08), ip.sum.into()),
+                    (bit(0x0c, 24), ip.header_ok.into()),
                     (number(0x08), arrival.source_qp.into()),
                     (bits(0x0c, 31, 28), packet.lrh.sl.into()),
                     (bit(0x0c, 23), packet.grh.is_some().into()),

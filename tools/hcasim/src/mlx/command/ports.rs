@@ -6,7 +6,7 @@ use super::Request;
 use crate::agent::{Origin, PortState};
 use crate::device::Context;
 use crate::mad::Mad;
-use crate::mlx::error::{refusal, require, Result};
+use crate::mlx::error::{refusal, require, Error, Result};
 use crate::mlx::field::{byte, half, Field};
 use crate::mlx::Hca;
 
@@ -65,7 +65,11 @@ impl Hca {
     }
 
     pub(super) fn mad_ifc(&mut self, cx: &mut Context, request: &mut Request) -> Result {
-        let port = self.port(request)?;
+        // iPXE asks a Sinai about a second port, and copes with the refusal.
+        let port = self.port(request).map_err(|error| Error {
+            violation: !self.card.faults.ipxe,
+            ..error
+        })?;
         let origin = Origin {
             check_m_key: request.variant & IGNORE_M_KEY == 0,
         };

@@ -58,6 +58,8 @@ fn query_dev_cap(hca: &mut Hca, cx: &mut Context, request: &mut Request) -> Resu
         (byte(0x4d), LOG_BLUEFLAME_REGISTER.into()),
         (byte(0x4e), (PAGE_SHIFT - LOG_BLUEFLAME_REGISTER).into()),
         (byte(0x4f), SPEC.uars.ilog2().into()),
+        // The host may prepare a CQ.
+        (bit(0x70, 23), hca.card.faults.new_firmware.into()),
         (half(0x80), RESPONDER_ENTRY),
         (half(0x84), AUXILIARY_ENTRY),
         (half(0x86), ALTERNATE_ENTRY),

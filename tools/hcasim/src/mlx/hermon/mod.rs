@@ -9,6 +9,7 @@ mod send_queue;
 pub use commands::COMMANDS;
 pub use doorbells::BlueFlame;
 
+use super::checksum::Protocol;
 use super::chip::{Chip, Entry, Ownership, Quota, Spec, LOG_ENTRY_SIZE, PAGE_SHIFT};
 use super::command::Command;
 use super::cq::{self, Completion, CqSetup, Outcome, JUNK_LENGTH};
@@ -225,7 +226,7 @@ impl Chip for Hermon {
         const IS_SEND: Field = bit(0x1c, 6);
         const OPCODE: Field = bits(0x1c, 4, 0);
         let mut entry: Entry = compose(&[
-            (number(0), completion.qp.into()),
+            (cq::ENTRY_QP, completion.qp.into()),
             (half(0x18), completion.slot.counter.into()),
         ]);
         let failure = |syndrome, sent: bool| {
@@ -243,7 +244,7 @@ impl Chip for Hermon {
             Outcome::SendFailed(syndrome) => failure(syndrome, true),
             Outcome::ReceiveFailed { syndrome, .. } => failure(syndrome, false),
             Outcome::Received(ref arrival) => {
-                let packet = arrival.packet;
+                let (packet, ip) = (arrival.packet, arrival.ip.unwrap_or_default());
                 let opcode = match packet.bth.operation {
                     Operation::WriteLastImmediate | Operation::WriteOnlyImmediate => 0,
                     _ if packet.immediate.is_some() => 2,
@@ -264,7 +265,12 @@ impl Chip for Hermon {
                     (number(0x08), arrival.source_qp.into()),
                     (bits(0x0c, 31, 28), packet.lrh.sl.into()),
                     (half(0x0e), packet.lrh.slid.0.into()),
+                    (bit(0x10, 22), arrival.ip.is_some().into()),
+                    (bit(0x10, 26), (ip.protocol == Some(Protocol::Tcp)).into()),
+                    (bit(0x10, 27), (ip.protocol == Some(Protocol::Udp)).into()),
+                    (bit(0x10, 28), ip.header_ok.into()),
                     (LENGTH, arrival.length),
+                    (half(0x1a), ip.sum.into()),
                     (OPCODE, opcode),
                 ]
             }

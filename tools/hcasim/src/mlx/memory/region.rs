@@ -275,6 +275,10 @@ impl Hca {
         memory.regions.live.remove(&index);
         let entry = memory.load_mpt(cx.dma, index)?;
         memory.store_mpt(cx.dma, index, entry, STATUS_SOFTWARE)?;
+        // iPXE passes neither a mailbox nor the modifier that declines one.
+        if request.output == 0 && self.card.faults.ipxe {
+            return Ok(());
+        }
         request.return_context(cx, &entry)
     }
 

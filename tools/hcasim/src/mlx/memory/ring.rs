@@ -120,6 +120,16 @@ impl Ring {
         Ok(())
     }
 
+    /// Checks that the driver has filled a new CQ as the firmware would.
+    pub fn check_blank(&self, dma: &Dma, memory: &Memory) -> Result {
+        let whole = self.locate(dma, memory, self.start, self.bytes(), Access::Fetch)?;
+        require!(
+            whole.read(dma)?.iter().all(|&byte| byte == BLANK),
+            "a CQ that the host prepares must be filled with {BLANK:#x}"
+        );
+        Ok(())
+    }
+
     /// Checks that the driver has given a CQE or EQE to the card.
     pub fn check_handed_back(&self, dma: &Dma, memory: &Memory, index: u32) -> Result {
         require!(

@@ -4,6 +4,7 @@
 
 use super::{Icm, Memory, Pages, MTT_SIZE};
 use crate::dma::Dma;
+use crate::mlx::checksum::Offload;
 use crate::mlx::chip::{Quota, Spec, PAGE_SHIFT};
 use crate::mlx::error::{require, violation, Result};
 use crate::mlx::field::{bits, byte, quad, Field, Narrow};
@@ -18,6 +19,7 @@ const MTT_BASE: Field = quad(0x100);
 const LOG_UARS: Field = byte(0x12a);
 const UAR_PAGE_SIZE: Field = byte(0x12b);
 const HOST_IS_BIG_ENDIAN: Field = bits(0x14, 1, 1);
+const CHECKSUMS: Field = bits(0x14, 3, 3);
 const MAX_MULTICAST_ENTRIES: u32 = 1 << 16;
 const MAX_PAGE_SHIFT: u8 = 31;
 
@@ -99,6 +101,7 @@ pub struct Tables {
     pub uar_contexts: (u64, u64),
     /// Sinai's faster keys.
     pub mirrored_keys: bool,
+    pub checksums: Option<Offload>,
 }
 
 impl Tables {
@@ -159,6 +162,10 @@ impl Tables {
             reserved_mtts: spec.reserved_mtts,
             uars,
             hash_size,
+            checksums: CHECKSUMS.is_set(mailbox).then_some(Offload {
+                sends_pseudo_header: true,
+                receives_pseudo_header: true,
+            }),
             ..Self::default()
         })
     }

@@ -19,14 +19,15 @@ const RAW_DLID: Field = half(0x0c);
 const PACKET_WORDS: Field = Field::bits(37, 11);
 
 impl Engine<'_, '_> {
-    pub(super) fn datagram(&self, work: &Work, psn: u32, payload: Vec<u8>) -> Result<Packet> {
-        let (vector, qp, qkey, immediate) = match &work.action {
+    pub(super) fn datagram(&self, work: &Work, psn: u32, mut payload: Vec<u8>) -> Result<Packet> {
+        let (vector, qp, qkey, immediate, checksums) = match &work.action {
             Action::Datagram {
                 vector,
                 qp,
                 qkey,
                 immediate,
-            } => (vector, *qp, *qkey, *immediate),
+                checksums,
+            } => (vector, *qp, *qkey, *immediate, *checksums),
             Action::Raw(control) => return self.raw_packet(control, &payload),
             _ => unreachable!("a datagram QP sends nothing else"),
         };
@@ -36,6 +37,14 @@ impl Engine<'_, '_> {
                 BadParameter,
                 "the address vector is for port {port} and PD {pd}"
             ));
+        }
+        if checksums.header || checksums.transport {
+            let offload = self.card.memory.tables.checksums;
+            offload
+                .ok_or_else(|| {
+                    violation!("a WQE asks for checksums, which INIT_HCA has not enabled")
+                })?
+                .insert(&mut payload, checksums);
         }
         let mut packet = self.addressed(vector, VECTOR_SL.u8(vector), qp);
         packet.bth.operation = if immediate.is_some() {

@@ -24,6 +24,7 @@ use super::error::{require, violation, Error, Result};
 use super::field::Narrow;
 use super::memory::Kind;
 use super::record::Record;
+use super::timer::Timer;
 use super::{Card, Hca};
 use crate::device::Context;
 use crate::packet::Packet;
@@ -35,6 +36,8 @@ use std::time::Duration;
 /// The packets that a QP sends before it lets others work.
 const BURST: u64 = 256;
 const PSN_MASK: u32 = 0xff_ffff;
+/// How often a send queue is read under the `early-fetch` fault.
+const EARLY_FETCH_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
@@ -91,6 +94,12 @@ impl Qps {
         self.by_index.range(indices).next().map(|(&index, _)| index)
     }
 
+    pub fn wake_all(&self, cx: &mut Context) {
+        for &index in self.by_index.keys() {
+            Timer::Work(index).set(cx, Duration::ZERO);
+        }
+    }
+
     pub fn user_of_cq(&self, cq: u32) -> Option<u32> {
         let uses = |qp: &&Qp| {
             [SEND_CQ, RECEIVE_CQ]
@@ -135,6 +144,13 @@ impl Engine<'_, '_> {
             State::SendError => self.flush_sends(None),
             State::Error => self.flush(),
             State::Init | State::ReadyToReceive | State::Drained => {}
+        }
+        let timer = Timer::Work(self.qp.index);
+        if self.card.faults.early_fetch
+            && self.qp.state == State::ReadyToSend
+            && !timer.is_set(self.cx)
+        {
+            timer.set(self.cx, EARLY_FETCH_INTERVAL);
         }
     }
 

@@ -120,8 +120,8 @@ impl Hca {
         let card = &mut self.card;
         card.check_pd(card.chip.qp_layout().pd.u32(&context))?;
         card.check_uar(UAR.u32(&context))?;
-        card.cq(SEND_CQ.u32(&context))?;
-        card.cq(RECEIVE_CQ.u32(&context))?;
+        card.check_cleaned(cx, SEND_CQ.u32(&context), number)?;
+        card.check_cleaned(cx, RECEIVE_CQ.u32(&context), number)?;
         let queues = card.chip.queues(cx, card, number, &context)?;
         if let ReceiveQueue::Shared(srq) = queues.receive {
             card.srq(srq)?;

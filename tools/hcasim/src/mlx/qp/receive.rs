@@ -11,6 +11,7 @@ use crate::mlx::error::{require, Result};
 use crate::mlx::field::{word, Field, Narrow};
 use crate::mlx::memory::Ring;
 use crate::mlx::record::Record;
+use crate::mlx::Card;
 use crate::packet::Packet;
 
 /// The L_Key that ends a scatter list.
@@ -34,12 +35,13 @@ pub struct Receive {
 }
 
 impl Receive {
-    pub fn parse(slot: Slot, pd: u32, list: &[u8]) -> Result<Self> {
+    pub(in crate::mlx) fn parse(card: &Card, slot: Slot, pd: u32, list: &[u8]) -> Result<Self> {
         let entries = list
             .chunks(UNIT)
             .take_while(|entry| KEY.u32(entry) != END_OF_LIST);
+        // iPXE's Arbel driver leaves zeros after its two entries.
         require!(
-            entries.clone().skip(1).all(|entry| entry != [0; UNIT]),
+            card.faults.ipxe || entries.clone().skip(1).all(|entry| entry != [0; UNIT]),
             "the scatter list of receive WQE {} does not end with L_Key {END_OF_LIST:#x}",
             slot.counter
         );
@@ -75,7 +77,13 @@ impl Engine<'_, '_> {
         );
         let wqe = ring.entry(self.cx.dma, &self.card.memory, counter)?;
         self.qp.responder.consumed = counter.wrapping_add(1);
-        Receive::parse(Slot::new(&ring, counter), self.pd(), &wqe[header..]).map(Some)
+        Receive::parse(
+            self.card,
+            Slot::new(&ring, counter),
+            self.pd(),
+            &wqe[header..],
+        )
+        .map(Some)
     }
 
     /// The receive that a broken message left unused, or else the next one.
@@ -122,6 +130,9 @@ impl Engine<'_, '_> {
                 .map_or(self.get(super::context::REMOTE_QP), |deth| deth.source_qp),
             pkey_index: pkey_index as u16,
             path_bits: self.path_bits(packet.lrh.dlid.0),
+            ip: (self.card.memory.tables.checksums)
+                .filter(|_| self.qp.service == Service::Ud)
+                .and_then(|offload| offload.examine(&packet.payload)),
         };
         self.complete(receive.slot, Outcome::Received(arrival));
     }

@@ -6,6 +6,7 @@ use super::buffer::{Buffer, Segment, UNIT};
 use super::context::{Service, LOG_MAX_MESSAGE, VECTOR_SIZE};
 use super::Engine;
 use crate::device::Context;
+use crate::mlx::checksum::Wanted;
 use crate::mlx::cq::Syndrome;
 use crate::mlx::error::{refusal, require, violation, Error, Result};
 use crate::mlx::field::{bit, number, quad, word, Field, Narrow};
@@ -15,6 +16,8 @@ use crate::packet::{AtomicEth, Operation};
 
 const SIGNALLED: Field = bit(0x08, 3);
 const SOLICITED: Field = bit(0x08, 1);
+const HEADER_CHECKSUM: Field = bit(0x08, 4);
+const TRANSPORT_CHECKSUM: Field = bit(0x08, 5);
 const STRONG_ORDER: Field = bit(0x08, 7);
 const IMMEDIATE: Field = word(0x0c);
 const REMOTE_ADDRESS: Field = quad(0);
@@ -131,6 +134,7 @@ pub enum Action {
         qp: u32,
         qkey: u32,
         immediate: Option<u32>,
+        checksums: Wanted,
     },
     /// A packet whose headers are in the buffer, and the WQE's first segment.
     Raw([u8; UNIT]),
@@ -194,6 +198,10 @@ impl Engine<'_, '_> {
                     qp: DATAGRAM_QP.u32(&segment),
                     qkey: DATAGRAM_QKEY.u32(&segment),
                     immediate,
+                    checksums: Wanted {
+                        header: HEADER_CHECKSUM.is_set(&control),
+                        transport: TRANSPORT_CHECKSUM.is_set(&control),
+                    },
                 }
             }
             (SEND | SEND_IMMEDIATE, _) => Action::Send {
