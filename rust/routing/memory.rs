@@ -13,6 +13,12 @@ pub trait Memory: 'static {
     /// The array type. Its default value is empty and allocates nothing.
     type Vec<T: Send + Sync>: DerefMut<Target = [T]> + Default + Send + Sync;
 
+    /// A counted reference, with which repaired tables share what has not changed.
+    type Shared<T: Send + Sync>: Deref<Target = T> + Clone + Send + Sync;
+
+    /// Puts `value` behind a counted reference.
+    fn share<T: Send + Sync>(value: T) -> Result<Self::Shared<T>>;
+
     /// Appends `value`, in amortised constant time.
     fn push<T: Send + Sync>(vec: &mut Self::Vec<T>, value: T) -> Result;
 
@@ -31,6 +37,11 @@ pub struct Heap;
 #[cfg(feature = "alloc")]
 impl Memory for Heap {
     type Vec<T: Send + Sync> = alloc::vec::Vec<T>;
+    type Shared<T: Send + Sync> = alloc::sync::Arc<T>;
+
+    fn share<T: Send + Sync>(value: T) -> Result<Self::Shared<T>> {
+        Ok(value.into())
+    }
 
     #[inline]
     fn push<T: Send + Sync>(vec: &mut Self::Vec<T>, value: T) -> Result {

@@ -3,8 +3,8 @@
 //! The order in which to write new tables into a live fabric.
 
 use crate::{
-    graph::Graph, memory::Array, router::Plan, Memory, NodeId, Progress, Result, Stage, Tables,
-    BLOCK_LIDS, NO_PORT,
+    graph::Graph, memory::Array, router::Plan, tables::differences, Memory, NodeId, Progress,
+    Result, Stage, Tables, BLOCK_LIDS, NO_PORT,
 };
 
 /// New contents for one block of one switch's linear table.
@@ -104,18 +104,6 @@ impl<M: Memory> Update<M> {
     pub fn changed_entries(&self) -> usize {
         self.changed
     }
-}
-
-/// The switches whose entries differ.
-fn differences([old, new]: [&[u8]; 2]) -> impl Iterator<Item = usize> + '_ {
-    const RUN: usize = 64;
-    let len = if old == new { 0 } else { old.len() };
-    (0..len)
-        .step_by(RUN)
-        .map(move |start| start..len.min(start + RUN))
-        .filter(|run| old[run.clone()] != new[run.clone()])
-        .flatten()
-        .filter(|&switch| old[switch] != new[switch])
 }
 
 /// Whether the old entry of `switch` can take part in a turn that `plan` forbids.

@@ -2,7 +2,7 @@
 
 //! The routing library on the kernel's allocator.
 
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use routing::Error::OutOfMemory;
 
 /// Memory from `kvmalloc`.
@@ -13,6 +13,11 @@ pub(crate) type Routing = routing::Routing<Kernel>;
 
 impl routing::Memory for Kernel {
     type Vec<T: Send + Sync> = KVVec<T>;
+    type Shared<T: Send + Sync> = Arc<T>;
+
+    fn share<T: Send + Sync>(value: T) -> routing::Result<Arc<T>> {
+        Arc::new(value, GFP_KERNEL).map_err(|_| OutOfMemory)
+    }
 
     #[inline]
     fn push<T: Send + Sync>(vec: &mut KVVec<T>, value: T) -> routing::Result {

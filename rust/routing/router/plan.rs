@@ -194,10 +194,20 @@ impl<M: Memory> Plan<M> {
 
     /// Whether it allows every turn that the verifier saw.
     pub(crate) fn covers(&self, graph: &Graph<M>, report: &Report<M>) -> bool {
-        graph.channels.iter().enumerate().all(|(channel, link)| {
-            let onward = report.turns_after(link.from(), link.port);
-            let mut onward = onward.filter_map(|port| graph.channel(link.to(), port));
-            onward.all(|onward| self.allows(channel, onward))
+        (0..graph.len()).all(|switch| {
+            let lowest = self.ranks[graph.exits(switch)].iter().min();
+            let entries = graph.links(switch).map(|(_, link)| link.back());
+            entries
+                .filter(|&entry| Some(&self.ranks[entry]) > lowest)
+                .all(|entry| {
+                    let link = graph.channels[entry];
+                    let mut ports = report.turns_after(link.from(), link.port);
+                    ports.all(|port| {
+                        graph
+                            .channel(switch, port)
+                            .is_none_or(|exit| self.allows(entry, exit))
+                    })
+                })
         })
     }
 }

@@ -2,12 +2,14 @@
 
 //! Unicast forwarding tables: those of a whole fabric, and those of one switch.
 
+mod columns;
 mod linear;
 mod random;
 mod set;
 
 pub use linear::LinearTable;
 pub use random::{RandomEntry, RandomTable};
+pub(crate) use set::differences;
 pub use set::Tables;
 
 use crate::{Lid, Memory, Result, SwitchInfo, TableKind};

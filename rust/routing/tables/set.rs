@@ -2,7 +2,7 @@
 
 //! The unicast routes of every switch in a fabric.
 
-use super::{routed, ForwardingTable, RandomTable, BLOCK_LIDS, NO_PORT};
+use super::{columns::Columns, routed, ForwardingTable, RandomTable, BLOCK_LIDS, NO_PORT};
 use crate::{memory::Array, Error, Fabric, Lid, Memory, NodeId, Result, TableKind};
 
 /// The port by which each switch forwards each LID, in one byte an entry.
@@ -12,8 +12,10 @@ use crate::{memory::Array, Error, Fabric, Lid, Memory, NodeId, Result, TableKind
 pub struct Tables<M: Memory> {
     /// The switch at each place in a column.
     switches: Array<M, NodeId>,
-    /// The columns of each block of LIDs. A block that was never written is empty.
-    blocks: Array<M, Array<M, u8>>,
+    /// Columns that copies of these tables have in common, and that never change.
+    shared: Option<M::Shared<Columns<M>>>,
+    /// Columns that take the place of those.
+    own: Columns<M>,
     /// A column with no routes.
     blank: Array<M, u8>,
 }
@@ -27,7 +29,8 @@ impl<M: Memory> Tables<M> {
     pub(crate) fn for_switches(switches: Array<M, NodeId>) -> Result<Self> {
         Ok(Self {
             blank: Array::filled(switches.len(), NO_PORT)?,
-            blocks: Array::new(),
+            shared: None,
+            own: Columns::new(switches.len()),
             switches,
         })
     }
@@ -35,10 +38,25 @@ impl<M: Memory> Tables<M> {
     /// A copy.
     pub fn try_clone(&self) -> Result<Self> {
         let mut copy = Self::for_switches(Array::copy_of(&self.switches)?)?;
-        for block in self.blocks.iter() {
-            copy.blocks.push(Array::copy_of(block)?)?;
+        // Once many shared columns have been replaced, it is not worth keeping them all.
+        let pays = |shared: &M::Shared<Columns<M>>| self.own.count() <= shared.count() / 4;
+        copy.shared = self.shared.clone().filter(pays);
+        for lid in 0..self.block_count() * BLOCK_LIDS {
+            let unshared = self.shared.as_ref().filter(|_| copy.shared.is_none());
+            if let Some(column) = self.own.get(lid).or_else(|| unshared?.get(lid)) {
+                copy.own.get_or_copy(lid, column)?;
+            }
         }
         Ok(copy)
+    }
+
+    /// Lets copies share the columns, unless these tables already share others.
+    pub(crate) fn into_shared(mut self) -> Result<Self> {
+        if self.shared.is_none() {
+            let own = core::mem::replace(&mut self.own, Columns::new(self.switches.len()));
+            self.shared = Some(M::share(own)?);
+        }
+        Ok(self)
     }
 
     /// The port by which `switch` forwards `lid`. Port 0 is the switch itself.
@@ -55,15 +73,16 @@ impl<M: Memory> Tables<M> {
 
     /// The number of blocks up to the highest one with a route.
     pub fn block_count(&self) -> usize {
-        self.blocks.len()
+        let shared = self.shared.as_ref().map_or(0, |shared| shared.end());
+        shared.max(self.own.end()).div_ceil(BLOCK_LIDS)
     }
 
     /// The entries of `switch` for the 64 LIDs from 64 × `index`; [`NO_PORT`] where it has none.
     pub fn block(&self, switch: NodeId, index: usize) -> [u8; BLOCK_LIDS] {
         let mut ports = [NO_PORT; BLOCK_LIDS];
-        if let (Ok(place), Some(block)) = (self.place(switch), self.blocks.get(index)) {
-            for (port, column) in ports.iter_mut().zip(block.chunks(self.switches.len())) {
-                *port = column[place];
+        if let (Ok(place), true) = (self.place(switch), index < self.block_count()) {
+            for (port, lid) in ports.iter_mut().zip(index * BLOCK_LIDS..) {
+                *port = self.column(lid)[place];
             }
         }
         ports
@@ -102,32 +121,35 @@ impl<M: Memory> Tables<M> {
         &self.switches
     }
 
+    #[inline]
     pub(crate) fn column(&self, lid: usize) -> &[u8] {
-        let block = self.blocks.get(lid / BLOCK_LIDS);
-        block
-            .and_then(|block| block.get(self.span(lid)))
-            .unwrap_or(&self.blank)
+        let column = self.own.get(lid).or_else(|| self.shared.as_ref()?.get(lid));
+        column.unwrap_or(&self.blank)
     }
 
     pub(crate) fn column_mut(&mut self, lid: usize) -> Result<&mut [u8]> {
-        while self.blocks.len() <= lid / BLOCK_LIDS {
-            self.blocks.push(Array::new())?;
-        }
-        let span = self.span(lid);
-        let block = &mut self.blocks[lid / BLOCK_LIDS];
-        if block.is_empty() {
-            block.resize(BLOCK_LIDS * self.switches.len(), NO_PORT)?;
-        }
-        Ok(&mut block[span])
-    }
-
-    fn span(&self, lid: usize) -> core::ops::Range<usize> {
-        let start = lid % BLOCK_LIDS * self.switches.len();
-        start..start + self.switches.len()
+        let shared = self.shared.as_ref().and_then(|shared| shared.get(lid));
+        self.own.get_or_copy(lid, shared.unwrap_or(&self.blank))
     }
 
     fn place(&self, switch: NodeId) -> Result<usize> {
         let place = self.switches.binary_search(&switch);
         place.map_err(|_| Error::NoSuchNode)
     }
+}
+
+/// The switches whose entries differ between two columns.
+pub(crate) fn differences([old, new]: [&[u8]; 2]) -> impl Iterator<Item = usize> + '_ {
+    const RUN: usize = 64;
+    let len = if core::ptr::eq(old, new) || old == new {
+        0
+    } else {
+        old.len()
+    };
+    (0..len)
+        .step_by(RUN)
+        .map(move |start| start..len.min(start + RUN))
+        .filter(|run| old[run.clone()] != new[run.clone()])
+        .flatten()
+        .filter(|&switch| old[switch] != new[switch])
 }

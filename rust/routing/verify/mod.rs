@@ -4,6 +4,7 @@
 
 mod audit;
 mod flow;
+mod proof;
 mod report;
 mod trace;
 mod turns;
@@ -53,7 +54,7 @@ impl<M: Memory> Verified<M> {
         Self::fitting(fabric, tables, report)
     }
 
-    /// Verifies `tables`, following only the LIDs whose routes differ from these.
+    /// Verifies `tables`, following only the routes that differ from these.
     pub(crate) fn amend(
         &self,
         fabric: &Fabric<M>,
@@ -76,6 +77,7 @@ impl<M: Memory> Verified<M> {
                 tables.table(fabric, id)?;
             }
         }
+        let tables = tables.into_shared()?;
         Ok(Self { tables, report })
     }
 

@@ -91,9 +91,7 @@ impl<M: Memory> Report<M> {
 
     /// The ports by which packets from that port leave the next switch.
     pub(crate) fn turns_after(&self, place: usize, port: u8) -> impl Iterator<Item = u8> + '_ {
-        let slot = self.wiring.slot(place, port);
-        let next = move |port| self.turns.next_port(slot, port);
-        core::iter::successors(next(0), move |port| next(port + 1)).map(|port| port as u8)
+        self.turns.ports(self.wiring.slot(place, port))
     }
 
     /// The load of each direction of each link between switches, by its sending port.

@@ -11,13 +11,6 @@ pub(super) struct Turns<M: Memory> {
     words: usize,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Visit {
-    Never,
-    Open,
-    Closed,
-}
-
 impl<M: Memory> Turns<M> {
     pub(super) fn new(wiring: &Wiring<M>) -> Result<Self> {
         let words = wiring.stride.div_ceil(64);
@@ -34,6 +27,30 @@ impl<M: Memory> Turns<M> {
         self.bits[slot * self.words + port / 64] |= 1 << (port % 64);
     }
 
+    /// The same for one switch and many `columns`. Returns whether each leads to another switch.
+    #[inline]
+    pub(super) fn add_all(&mut self, wiring: &Wiring<M>, switch: usize, columns: &[&[u8]]) -> bool {
+        let (stride, words) = (wiring.stride, self.words);
+        let behind = &wiring.next[switch * stride..][..stride];
+        let bits = &mut self.bits[switch * stride * words..][..stride * words];
+        let mut inside = true;
+        for column in columns {
+            let port = usize::from(column[switch]).min(stride - 1);
+            match column.get(usize::from(behind[port])) {
+                Some(&onward) => {
+                    let onward = usize::from(onward).min(stride - 1);
+                    let (word, bit) = (&mut bits[port * words + onward / 64], 1 << (onward % 64));
+                    // Nearly every turn is known already, and a store would hold up the next load.
+                    if *word & bit == 0 {
+                        *word |= bit;
+                    }
+                }
+                None => inside = false,
+            }
+        }
+        inside
+    }
+
     /// Adds the turns that `other` has from `slot`.
     pub(super) fn inherit(&mut self, other: &Self, slot: usize) {
         for word in slot * self.words..(slot + 1) * self.words {
@@ -41,39 +58,47 @@ impl<M: Memory> Turns<M> {
         }
     }
 
-    /// The lowest port, from `port` on, that packets from `slot` turn into.
-    pub(super) fn next_port(&self, slot: usize, port: usize) -> Option<usize> {
-        (port / 64..self.words).find_map(|word| {
-            let skipped = port.saturating_sub(word * 64);
-            let bits = self.bits[slot * self.words + word] >> skipped;
-            (bits != 0).then(|| word * 64 + skipped + bits.trailing_zeros() as usize)
+    /// The ports that packets from `slot` turn into.
+    pub(super) fn ports(&self, slot: usize) -> impl Iterator<Item = u8> + '_ {
+        let words = self.bits[slot * self.words..][..self.words].iter();
+        words.enumerate().flat_map(|(index, &word)| {
+            let rests =
+                core::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
+            let rests = rests.take_while(|&rest| rest != 0);
+            rests.map(move |rest| (index * 64) as u8 + rest.trailing_zeros() as u8)
         })
     }
 
     /// The sending port of each link of one cycle, in order. Empty if there is no cycle.
     pub(super) fn find_loop(&self, wiring: &Wiring<M>) -> Result<Array<M, PortId>> {
-        let mut visits = Array::<M, _>::filled(wiring.next.len(), Visit::Never)?;
-        // The slots of the current path, each with the port to try next.
-        let mut path = Array::<M, (usize, usize)>::new();
-        for start in 0..visits.len() {
-            if visits[start] == Visit::Never {
-                path.push((start, 0))?;
+        let (stride, words) = (wiring.stride, self.words);
+        // For each switch, one bit for each port that is known to lead into no cycle.
+        let mut cleared = Array::<M, u64>::filled(wiring.switches.len() * words, 0)?;
+        let mut visited = Array::<M, _>::filled(wiring.next.len(), false)?;
+        let mut path = Array::<M, usize>::new();
+        for start in 0..visited.len() {
+            if !visited[start] {
+                path.push(start)?;
             }
-            while let Some((slot, port)) = path.pop() {
-                visits[slot] = Visit::Open;
-                let Some((switch, port)) = wiring.behind(slot).zip(self.next_port(slot, port))
-                else {
-                    visits[slot] = Visit::Closed;
-                    continue;
-                };
-                path.push((slot, port + 1))?;
-                let onward = switch * wiring.stride + port;
-                match visits[onward] {
-                    Visit::Never => path.push((onward, 0))?,
-                    Visit::Closed => {}
-                    Visit::Open => {
-                        let cycle = path.iter().skip_while(|&&(slot, _)| slot != onward);
-                        return Array::collect(cycle.map(|&(slot, _)| wiring.port_of(slot)));
+            while let Some(&slot) = path.last() {
+                visited[slot] = true;
+                let onward = wiring.behind(slot).and_then(|next| {
+                    let open = |word: usize| {
+                        self.bits[slot * words + word] & !cleared[next * words + word]
+                    };
+                    let word = (0..words).find(|&word| open(word) != 0)?;
+                    Some(next * stride + word * 64 + open(word).trailing_zeros() as usize)
+                });
+                match onward {
+                    Some(onward) if visited[onward] => {
+                        let cycle = path.iter().skip_while(|&&slot| slot != onward);
+                        return Array::collect(cycle.map(|&slot| wiring.port_of(slot)));
+                    }
+                    Some(onward) => path.push(onward)?,
+                    None => {
+                        let (switch, port) = (slot / stride, slot % stride);
+                        cleared[switch * words + port / 64] |= 1 << (port % 64);
+                        path.pop();
                     }
                 }
             }

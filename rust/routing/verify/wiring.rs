@@ -2,7 +2,7 @@
 
 //! The verifier's view of a fabric: what lies behind each port of each switch.
 
-use crate::{memory::Array, Fabric, Memory, NodeId, PortId, Result};
+use crate::{memory::Array, Error, Fabric, Memory, NodeId, PortId, Result};
 
 /// What [`Wiring::next`] holds for a port that leads to no switch.
 pub(super) const OUTSIDE: u16 = u16::MAX;
@@ -111,6 +111,34 @@ impl<M: Memory> Wiring<M> {
         Some(self.next[slot])
             .filter(|&next| next != OUTSIDE)
             .map(usize::from)
+    }
+
+    /// The switches whose entries in `column` lead to `switch`, some perhaps more than once.
+    pub(super) fn senders<'a>(
+        &'a self,
+        switch: usize,
+        column: &'a [u8],
+    ) -> impl Iterator<Item = usize> + 'a {
+        let neighbours = self.next[switch * self.stride..][..self.stride].iter();
+        neighbours
+            .map(|&from| usize::from(from))
+            .filter(move |&from| {
+                column
+                    .get(from)
+                    .is_some_and(|&port| usize::from(self.next[self.slot(from, port)]) == switch)
+            })
+    }
+
+    /// Fails unless the entry of `switch` delivers the LID if it is the last, and otherwise leads
+    /// to another switch or is in another part.
+    pub(super) fn check(&self, switch: usize, to: Destination, column: &[u8]) -> Result {
+        let sound = match switch == to.switch.into() {
+            true => column[switch] == to.port,
+            false => {
+                self.behind(self.slot(switch, column[switch])).is_some() || !self.joined(switch, to)
+            }
+        };
+        sound.then_some(()).ok_or(Error::Unsafe)
     }
 
     /// Whether `switch` is in the same part as `destination`.

@@ -62,6 +62,11 @@ impl<T> DerefMut for Block<T> {
 
 impl Memory for Metered {
     type Vec<T: Send + Sync> = Block<T>;
+    type Shared<T: Send + Sync> = std::sync::Arc<T>;
+
+    fn share<T: Send + Sync>(value: T) -> Result<Self::Shared<T>> {
+        Block::<T>::default().reserve(1).map(|()| value.into())
+    }
 
     fn push<T: Send + Sync>(vec: &mut Block<T>, value: T) -> Result {
         vec.reserve(vec.len() + 1).map(|()| vec.0.push(value))
