@@ -7,7 +7,7 @@ use crate::{
     graph::Graph,
     memory::Array,
     router::{Forest, Levels, Plan, Shape},
-    Memory, Result,
+    sort_by_key, Memory, Result,
 };
 
 impl<M: Memory> Matching<'_, M> {
@@ -48,7 +48,7 @@ impl<M: Memory> Matching<'_, M> {
             if known(switch).is_none() {
                 let mut near = graph.neighbours(switch).filter_map(known);
                 near.try_for_each(|place| around.push(place.saturating_add(1)))?;
-                around.sort_unstable();
+                sort_by_key(&mut around, |&item| item);
             }
             let midst = around.get(around.len().saturating_sub(1) / 2).copied();
             places.push(known(switch).or(midst).unwrap_or(u32::MAX))?;

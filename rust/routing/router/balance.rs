@@ -8,7 +8,7 @@ use crate::{
     hops::least_load,
     memory::Array,
     random::scramble,
-    Memory, Progress, Result, Stage, Tables,
+    sort_by_key, Memory, Progress, Result, Stage, Tables,
 };
 
 /// The LIDs of a port keep away from each other in aligned groups of this many.
@@ -26,7 +26,9 @@ pub(crate) fn host_targets<M: Memory>(graph: &Graph<M>) -> Result<Array<M, Targe
     let hosts = graph.targets.iter().copied().filter(|t| t.is_host());
     let mut targets = Array::<M, _>::collect(hosts)?;
     // The LIDs of a port stay together.
-    targets.sort_unstable_by_key(|t| (scramble(u64::from(t.lid >> t.lmc << t.lmc)), t.lid));
+    sort_by_key(&mut targets, |t| {
+        (scramble(u64::from(t.lid >> t.lmc << t.lmc)), t.lid)
+    });
     Ok(targets)
 }
 

@@ -8,7 +8,7 @@ use super::{Plan, Shape};
 use crate::{
     graph::{Graph, NONE},
     memory::Array,
-    Memory, Result,
+    sort_by_key, Memory, Result,
 };
 
 /// The most levels that a tree has above its leaves.
@@ -54,7 +54,9 @@ impl<'a, M: Memory> Levels<'a, M> {
             *height = 0;
         }
         let mut rising = Array::<M, _>::collect(0..graph.len())?;
-        rising.sort_unstable_by_key(|&switch| (heights[switch], graph.guids[switch]));
+        sort_by_key(&mut rising, |&switch| {
+            (heights[switch], graph.guids[switch])
+        });
         Ok(Self {
             graph,
             heights,

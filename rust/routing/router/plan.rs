@@ -8,7 +8,7 @@ use super::heap::MinHeap;
 use crate::{
     graph::{Graph, NONE},
     memory::Array,
-    Memory, Report, Result,
+    sort_by_key, Memory, Report, Result,
 };
 
 /// A spanning tree of each part of a fabric.
@@ -31,7 +31,7 @@ impl<M: Memory> Forest<M> {
         usable: impl Fn(usize) -> bool,
     ) -> Result<Self> {
         let mut starts = Array::<M, _>::collect((0..graph.len()).map(|s| (key(s), s)))?;
-        starts.sort_unstable_by_key(|&(key, switch)| (key, graph.guids[switch]));
+        sort_by_key(&mut starts, |&(key, switch)| (key, graph.guids[switch]));
         let mut forest = Self {
             parents: Array::filled(graph.len(), NONE)?,
             order: Array::new(),
@@ -120,13 +120,13 @@ impl<M: Memory> Plan<M> {
         for switch in 0..graph.len() {
             let (mut start, rank) = (graph.exits(switch).start, |&c: &u32| ranks[c as usize]);
             let exits = &mut channels[graph.exits(switch)];
-            exits.sort_unstable_by_key(|channel| (rank(channel), *channel));
+            sort_by_key(exits, |channel| (rank(channel), *channel));
             for run in exits.chunk_by(|a, b| rank(a) == rank(b)) {
                 runs.push((Reverse(rank(&run[0])), switch as u16, start, run.len()))?;
                 start += run.len();
             }
         }
-        runs.sort_unstable();
+        sort_by_key(&mut runs, |&item| item);
         let (mut steps, mut fans) = (Array::new(), Array::new());
         for &(_, from, start, len) in runs.iter() {
             for &channel in &channels[start..start + len] {

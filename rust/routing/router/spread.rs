@@ -12,7 +12,7 @@ use super::Levels;
 use crate::{
     graph::{Graph, NONE},
     memory::Array,
-    Memory, Node, Progress, Result, Stage, Tables, NO_PORT,
+    sort_by_key, Memory, Node, Progress, Result, Stage, Tables, NO_PORT,
 };
 
 /// The uplinks of one level.
@@ -101,14 +101,14 @@ impl<M: Memory> Spread<'_, M> {
                 }
             }
             // Within a plane, each parent has a turn before any has a second.
-            uplinks.sort_unstable_by_key(|&(_, _, guid, link)| (guid, link.port));
+            sort_by_key(&mut uplinks, |&(_, _, guid, link)| (guid, link.port));
             let mut parents = 0;
             for parallel in uplinks.chunk_by_mut(|a, b| a.2 == b.2) {
                 parents += 1;
                 (0..).zip(parallel).for_each(|(turn, up)| up.1 = turn);
             }
             most_parents = most_parents.max(parents);
-            uplinks.sort_unstable_by_key(|&(plane, turn, guid, _)| (plane, turn, guid));
+            sort_by_key(&mut uplinks, |&(plane, turn, guid, _)| (plane, turn, guid));
             for links in uplinks.chunk_by(|a, b| a.0 == b.0) {
                 for (index, &(plane, turn, _, link)) in links.iter().enumerate() {
                     let digit = plane + plane_count * index;
@@ -152,7 +152,7 @@ impl<M: Memory> Spread<'_, M> {
         for height in 1..=self.levels.top() {
             let subtrees = self.levels.components(|other| other <= height)?;
             (0..).zip(&*leaves).for_each(|(at, &s)| places[s] = at);
-            leaves.sort_unstable_by_key(|&leaf| (subtrees[leaf], places[leaf]));
+            sort_by_key(leaves, |&leaf| (subtrees[leaf], places[leaf]));
         }
         Ok(homes)
     }

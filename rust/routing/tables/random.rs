@@ -3,7 +3,7 @@
 //! The random table of one switch.
 
 use super::{routed, NO_PORT};
-use crate::{memory::Array, Error, Lid, LidRange, Memory, Result};
+use crate::{memory::Array, sort_by_key, Error, Lid, LidRange, Memory, Result};
 
 /// One entry of a random table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,7 +100,7 @@ impl<M: Memory> RandomTable<M> {
                 let lids = LidRange::new(base.ok_or(Error::BadLmc(lmc))?, lmc)?;
                 new.push(RandomEntry { lids, ..wide })?;
             }
-            new.sort_unstable_by_key(|entry| entry.lids.base());
+            sort_by_key(&mut new, |entry| entry.lids.base());
         }
         let (before, after) = (
             self.entries.len(),

@@ -11,7 +11,9 @@ use super::{
     wiring::Destination,
     Report, Verified,
 };
-use crate::{memory::Array, tables::differences, Error, Memory, Progress, Result, Stage, Tables};
+use crate::{
+    memory::Array, sort_by_key, tables::differences, Error, Memory, Progress, Result, Stage, Tables,
+};
 
 impl<M: Memory> Audit<'_, M> {
     /// Proves the tables safe, or fails with [`Error::Unsafe`].
@@ -24,12 +26,12 @@ impl<M: Memory> Audit<'_, M> {
         let part = |switch: u16| wiring.parts[usize::from(switch)];
         let sources = (0u16..).zip(wiring.hosts.iter().copied());
         let mut sources = Array::<M, _>::collect(sources.filter(|&(_, hosts)| hosts > 0))?;
-        sources.sort_unstable_by_key(|&(switch, _)| (part(switch), switch));
+        sort_by_key(&mut sources, |&(switch, _)| (part(switch), switch));
         // The hosts of one switch go together, since their columns are much alike.
         let kind = |to: &Destination| (part(to.switch), (to.port != 0).then_some(to.switch));
         let mut destinations =
             Array::<M, _>::collect(wiring.destinations.iter().map(|to| (kind(to), *to)))?;
-        destinations.sort_unstable_by_key(|&(kind, to)| (kind, to.lid));
+        sort_by_key(&mut destinations, |&(kind, to)| (kind, to.lid));
 
         let (mut varies, mut done) = (Array::<M, u8>::filled(wiring.switches.len(), 0)?, 0);
         let kinds = destinations.chunk_by(|a, b| a.0 == b.0);
