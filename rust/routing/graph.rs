@@ -76,7 +76,8 @@ pub(crate) struct Graph<M: Memory> {
 }
 
 impl<M: Memory> Graph<M> {
-    pub(crate) fn new(fabric: &Fabric<M>) -> Result<Self> {
+    #[inline(never)]
+    pub(crate) fn new(fabric: &Fabric<M>) -> Result<M::Shared<Self>> {
         let nodes = Array::<M, _>::collect(fabric.switches().map(|(id, _)| id))?;
         let widest = fabric.switches().map(|(_, node)| node.port_count()).max();
         let stride = usize::from(widest.unwrap_or(0)) + 1;
@@ -98,7 +99,7 @@ impl<M: Memory> Graph<M> {
         for (switch, (node, _)) in (0u16..).zip(fabric.switches()) {
             graph.add_switch(fabric, &places, switch, node)?;
         }
-        Ok(graph)
+        M::share(graph)
     }
 
     fn add_switch(
@@ -154,9 +155,9 @@ impl<M: Memory> Graph<M> {
         self.nodes.len()
     }
 
-    /// A measure of the time that one pass over the channels and switches takes. At least 1.
+    /// A measure of the time that one pass over the channels and switches takes.
     pub(crate) fn work(&self) -> usize {
-        1 + self.channels.len() + 8 * self.len()
+        self.channels.len() + 8 * self.len()
     }
 
     /// Whether `switch` has no cable at all, so that nothing can reach it.

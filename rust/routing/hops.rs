@@ -14,7 +14,7 @@ const UNREACHED: u8 = u8::MAX;
 /// It stores one byte for each pair of switches, and derives the rest from the fabric.
 pub struct HopCounts<'a, M: Memory> {
     fabric: &'a Fabric<M>,
-    graph: Graph<M>,
+    graph: M::Shared<Graph<M>>,
     rows: Array<M, Array<M, u8>>,
 }
 
@@ -84,7 +84,7 @@ impl<'a, M: Memory> HopCounts<'a, M> {
 /// It is the larger of the mean load under shortest paths, and the mean load on the links into
 /// any one switch from the routes that end there.
 pub fn load_bound<M: Memory>(fabric: &Fabric<M>, progress: &mut dyn Progress) -> Result<u64> {
-    least_load(&Graph::new(fabric)?, progress)
+    least_load(&*Graph::new(fabric)?, progress)
 }
 
 pub(crate) fn least_load<M: Memory>(graph: &Graph<M>, progress: &mut dyn Progress) -> Result<u64> {

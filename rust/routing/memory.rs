@@ -13,7 +13,8 @@ pub trait Memory: 'static {
     /// The array type. Its default value is empty and allocates nothing.
     type Vec<T: Send + Sync>: DerefMut<Target = [T]> + Default + Send + Sync;
 
-    /// A counted reference, with which repaired tables share what has not changed.
+    /// A counted reference. It lets repaired tables share what has not changed, and keeps large
+    /// values off the stack.
     type Shared<T: Send + Sync>: Deref<Target = T> + Clone + Send + Sync;
 
     /// Puts `value` behind a counted reference.

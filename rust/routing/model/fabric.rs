@@ -197,10 +197,9 @@ impl<M: Memory> Fabric<M> {
 
     /// The ports that need a LID: port 0 of each switch, and each cabled port of a host.
     pub fn end_ports(&self) -> impl Iterator<Item = (PortId, &Port)> + Clone {
-        self.nodes().flat_map(move |(id, node)| {
-            self.ports(id)
-                .take(if node.is_switch() { 1 } else { usize::MAX })
-                .filter(|(id, port)| id.number == 0 || port.peer.is_some())
+        Ports::new(self, |node, id, port| match node.is_switch() {
+            true => id.number == 0,
+            false => port.peer.is_some(),
         })
     }
 
@@ -211,9 +210,8 @@ impl<M: Memory> Fabric<M> {
 
     /// Every link once, with its lower end first.
     pub fn links(&self) -> impl Iterator<Item = (PortId, PortId)> + Clone + '_ {
-        self.nodes()
-            .flat_map(|(node, _)| self.ports(node))
-            .filter_map(|(id, port)| Some((id, port.peer.filter(|&peer| id < peer)?)))
+        Ports::new(self, |_, id, port| Some(id) < port.peer)
+            .filter_map(|(id, port)| Some((id, port.peer?)))
     }
 
     /// The switch port by which an end port is reached: its peer, or itself if it is port 0.
@@ -259,5 +257,44 @@ impl<M: Memory> Fabric<M> {
         self.node(port.node).map_or(Error::NoSuchNode, |node| {
             Error::NoSuchPort(node.guid, port.number)
         })
+    }
+}
+
+/// The ports of a fabric that pass a test. A chain of adapters would do the same, but its symbols
+/// are longer than the kernel allows.
+#[derive(Clone)]
+struct Ports<'a> {
+    nodes: &'a [Node],
+    ports: &'a [Port],
+    next: PortId,
+    wanted: fn(&Node, PortId, &Port) -> bool,
+}
+
+impl<'a> Ports<'a> {
+    fn new<M: Memory>(fabric: &'a Fabric<M>, wanted: fn(&Node, PortId, &Port) -> bool) -> Self {
+        Self {
+            nodes: &fabric.nodes,
+            ports: &fabric.ports,
+            next: NodeId(0).port(0),
+            wanted,
+        }
+    }
+}
+
+impl<'a> Iterator for Ports<'a> {
+    type Item = (PortId, &'a Port);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let (id, node) = (self.next, self.nodes.get(self.next.node.index())?);
+            self.next = match id.number < node.port_count {
+                true => id.node.port(id.number + 1),
+                false => NodeId(id.node.0 + 1).port(0),
+            };
+            let port = &self.ports[node.first_port as usize + usize::from(id.number)];
+            if (self.wanted)(node, id, port) {
+                return Some((id, port));
+            }
+        }
     }
 }

@@ -20,6 +20,7 @@ pub(super) struct Matching<'a, M: Memory> {
 }
 
 impl<'a, M: Memory> Matching<'a, M> {
+    #[inline(never)]
     pub(super) fn new(old: &'a Routing<M>, fabric: &Fabric<M>, graph: &Graph<M>) -> Result<Self> {
         let mut former = Array::<M, _>::filled(graph.len(), None)?;
         for (place, &guid) in (0u16..).zip(old.graph.guids.iter()) {

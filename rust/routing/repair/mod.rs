@@ -34,6 +34,7 @@ impl<M: Memory> Routing<M> {
     ///
     /// It acts as [`Routing::reroute`] if the fabric has doubled or outgrown its plan, or if it is a grid that
     /// has gained a link or lost one of its spanning tree.
+    #[inline(never)]
     pub fn repair(&self, fabric: &Fabric<M>, progress: &mut dyn Progress) -> Result<Repair<M>> {
         let graph = Graph::new(fabric)?;
         let matching = Matching::new(self, fabric, &graph)?;
@@ -48,6 +49,7 @@ impl<M: Memory> Routing<M> {
     }
 
     /// Routes `fabric` afresh, for the best balance, with a safe way there from these tables.
+    #[inline(never)]
     pub fn reroute(&self, fabric: &Fabric<M>, progress: &mut dyn Progress) -> Result<Repair<M>> {
         let routing = route(fabric, progress)?;
         Matching::new(self, fabric, &routing.graph)?.lead_to(routing, progress)
@@ -60,7 +62,7 @@ impl<M: Memory> Matching<'_, M> {
     fn adapt(
         &self,
         fabric: &Fabric<M>,
-        graph: Graph<M>,
+        graph: M::Shared<Graph<M>>,
         progress: &mut dyn Progress,
     ) -> Result<Option<Routing<M>>> {
         let Some((plan, places)) = self.replan(&graph)? else {
@@ -86,7 +88,7 @@ impl<M: Memory> Matching<'_, M> {
     fn restore(
         &self,
         fabric: &Fabric<M>,
-        graph: &Graph<M>,
+        graph: &M::Shared<Graph<M>>,
         progress: &mut dyn Progress,
     ) -> Result<Option<Repair<M>>> {
         let Some(levels) = self.regrown_tree(graph)? else {
@@ -97,7 +99,7 @@ impl<M: Memory> Matching<'_, M> {
         let Some(verified) = whole_tree(fabric, &levels, &plan, root, progress)? else {
             return Ok(None);
         };
-        let repair = self.lead_to(Routing::new(Graph::new(fabric)?, plan, verified)?, progress)?;
+        let repair = self.lead_to(Routing::new(graph.clone(), plan, verified)?, progress)?;
         let entries = graph.len() * graph.targets.len();
         Ok((repair.update.changed_entries() <= entries / 8).then_some(repair))
     }

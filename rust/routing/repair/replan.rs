@@ -13,7 +13,10 @@ use crate::{
 impl<M: Memory> Matching<'_, M> {
     /// The plan, and the places for [`Origin`](crate::router::Origin). `None` if the old plan is no use.
     #[inline(never)]
-    pub(super) fn replan(&self, graph: &Graph<M>) -> Result<Option<(Plan<M>, Array<M, u32>)>> {
+    pub(super) fn replan(
+        &self,
+        graph: &Graph<M>,
+    ) -> Result<Option<(M::Shared<Plan<M>>, Array<M, u32>)>> {
         let mut places = self.places(graph)?;
         let plan = if self.old.plan.shape == Shape::Grid {
             self.same_ranks(graph)?
@@ -57,7 +60,7 @@ impl<M: Memory> Matching<'_, M> {
     }
 
     /// The old plan, if no link is new and its forest still spans each part.
-    fn same_ranks(&self, graph: &Graph<M>) -> Result<Option<Plan<M>>> {
+    fn same_ranks(&self, graph: &Graph<M>) -> Result<Option<M::Shared<Plan<M>>>> {
         let (old, channels) = (&self.old.plan, 0..graph.channels.len());
         let ranks = channels.map_while(|channel| Some(old.ranks[self.channel(channel)?]));
         let ranks = Array::collect(ranks)?;

@@ -58,8 +58,9 @@ impl<M: Memory> Paths<'_, M> {
 
     /// Routes `target`, the `done`th so far, and counts its routes.
     pub(super) fn place(&mut self, target: Target, done: usize) -> Result {
-        // The busiest channel's load grows with the LIDs placed, and prices must keep up.
-        if done < 16 || done % (done.next_power_of_two() / 16) == 0 {
+        // The busiest channel's load grows with the LIDs placed, so prices are set again whenever
+        // their number has grown by about a tenth.
+        if done.leading_zeros() + done.trailing_zeros() + 4 >= usize::BITS {
             self.loads.reprice(2);
         }
         self.sweep(target, |_, _, price| price)?;

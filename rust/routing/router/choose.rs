@@ -20,10 +20,14 @@ use crate::{
 const SAMPLE: usize = 256;
 const MAX_TRIALS: usize = 12;
 
-pub(super) fn choose<M: Memory>(graph: &Graph<M>, progress: &mut dyn Progress) -> Result<Plan<M>> {
+#[inline(never)]
+pub(super) fn choose<M: Memory>(
+    graph: &Graph<M>,
+    progress: &mut dyn Progress,
+) -> Result<M::Shared<Plan<M>>> {
     // A trial routes a sample of the LIDs. Together they cost one pass, or little time.
     let mut targets = host_targets(graph)?;
-    let budget = targets.len().max(SMALL_WORK / graph.work());
+    let budget = targets.len().max(SMALL_WORK / graph.work().max(1));
     targets.truncate(SAMPLE);
     let trials = (budget / targets.len().max(1)).clamp(2, MAX_TRIALS);
 
@@ -44,7 +48,7 @@ pub(super) fn choose<M: Memory>(graph: &Graph<M>, progress: &mut dyn Progress) -
 ///
 /// Among equals it stays near the last one taken, which peels a torus layer by layer. Every
 /// other candidate first prefers the widest switch.
-fn candidate<M: Memory>(graph: &Graph<M>, number: u64) -> Result<Plan<M>> {
+fn candidate<M: Memory>(graph: &Graph<M>, number: u64) -> Result<M::Shared<Plan<M>>> {
     let priority = |switch: usize, left: usize, touched: usize| {
         let width = graph.exits(switch).len() * usize::from(number % 2 != 0);
         let lot = scramble(graph.guids[switch].0 ^ scramble(number));

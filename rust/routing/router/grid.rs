@@ -20,10 +20,11 @@ const MAX_DIMENSIONS: usize = 15;
 /// Within a row, packets go up towards one corner of the grid and then down. The *trunk* of a
 /// dimension is its rows that are at that corner in all later dimensions. The trunks span the
 /// grid, and are ranked so that a packet can also go up through all of them and then down.
+#[inline(never)]
 pub(super) fn plan<M: Memory>(
     graph: &Graph<M>,
     progress: &mut dyn Progress,
-) -> Result<Option<Plan<M>>> {
+) -> Result<Option<M::Shared<Plan<M>>>> {
     // Dimension order has one path to a port, where its LIDs should have several.
     if graph.targets.iter().any(|target| target.lmc > 0) {
         return Ok(None);

@@ -29,8 +29,8 @@ use spread::spread;
 
 /// Verified tables for one fabric, with what is needed to repair them.
 pub struct Routing<M: Memory> {
-    pub(crate) graph: Graph<M>,
-    pub(crate) plan: Plan<M>,
+    pub(crate) graph: M::Shared<Graph<M>>,
+    pub(crate) plan: M::Shared<Plan<M>>,
     pub(crate) verified: Verified<M>,
     pub(crate) origin: Origin<M>,
 }
@@ -45,7 +45,11 @@ pub(crate) struct Origin<M: Memory> {
 }
 
 impl<M: Memory> Routing<M> {
-    pub(crate) fn new(graph: Graph<M>, plan: Plan<M>, verified: Verified<M>) -> Result<Self> {
+    pub(crate) fn new(
+        graph: M::Shared<Graph<M>>,
+        plan: M::Shared<Plan<M>>,
+        verified: Verified<M>,
+    ) -> Result<Self> {
         let origin = Origin {
             places: Array::copy_of(&plan.forest.places)?,
             baseline: None,
@@ -76,9 +80,10 @@ impl<M: Memory> Routing<M> {
 
 /// Computes and verifies tables for `fabric`, in which each of the [`Fabric::end_ports`] must
 /// have a LID. A split fabric is routed part by part.
+#[inline(never)]
 pub fn route<M: Memory>(fabric: &Fabric<M>, progress: &mut dyn Progress) -> Result<Routing<M>> {
     let graph = Graph::new(fabric)?;
-    let (plan, verified) = match Levels::find(&graph)? {
+    let (plan, verified) = match Levels::<M>::find(&graph)? {
         Some(levels) => route_tree(fabric, &levels, progress)?,
         None => route_any(fabric, &graph, progress)?,
     };
@@ -91,7 +96,7 @@ fn route_tree<M: Memory>(
     fabric: &Fabric<M>,
     levels: &Levels<'_, M>,
     progress: &mut dyn Progress,
-) -> Result<(Plan<M>, Verified<M>)> {
+) -> Result<(M::Shared<Plan<M>>, Verified<M>)> {
     let root = levels.root(None)?;
     let plan = levels.plan(root)?;
     if let Some(verified) = whole_tree(fabric, levels, &plan, root, progress)? {
@@ -108,7 +113,7 @@ fn route_any<M: Memory>(
     fabric: &Fabric<M>,
     graph: &Graph<M>,
     progress: &mut dyn Progress,
-) -> Result<(Plan<M>, Verified<M>)> {
+) -> Result<(M::Shared<Plan<M>>, Verified<M>)> {
     let plan = match grid::plan(graph, progress)? {
         Some(plan) => plan,
         None => choose::choose(graph, progress)?,
@@ -119,6 +124,7 @@ fn route_any<M: Memory>(
 }
 
 /// Arithmetic tables, if they obey `plan` and leave nothing to balance.
+#[inline(never)]
 pub(crate) fn whole_tree<M: Memory>(
     fabric: &Fabric<M>,
     levels: &Levels<'_, M>,

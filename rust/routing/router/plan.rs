@@ -108,12 +108,13 @@ pub(crate) struct Plan<M: Memory> {
 }
 
 impl<M: Memory> Plan<M> {
+    #[inline(never)]
     pub(crate) fn new(
         graph: &Graph<M>,
         ranks: Array<M, u32>,
         forest: Forest<M>,
         shape: Shape,
-    ) -> Result<Self> {
+    ) -> Result<M::Shared<Self>> {
         // Sorting whole fans is much less work than sorting channels.
         let mut channels = Array::<M, _>::collect(0..graph.channels.len() as u32)?;
         let mut runs = Array::<M, _>::new();
@@ -136,7 +137,7 @@ impl<M: Memory> Plan<M> {
             let len = len as u16;
             fans.push(Fan { from, len })?;
         }
-        Ok(Self {
+        M::share(Self {
             ranks,
             forest,
             shape,
@@ -148,11 +149,12 @@ impl<M: Memory> Plan<M> {
     /// Allows the paths that go up, to ever earlier switches, and then down.
     ///
     /// The switches are ordered by `key`, as far as each can follow one of its neighbours.
+    #[inline(never)]
     pub(crate) fn up_down(
         graph: &Graph<M>,
         shape: Shape,
         key: impl Fn(usize) -> u64,
-    ) -> Result<Self> {
+    ) -> Result<M::Shared<Self>> {
         let forest = Forest::grow(graph, key, |_| true)?;
         let ranks = graph.channels.iter().map(|channel| {
             let (from, to) = (forest.places[channel.from()], forest.places[channel.to()]);

@@ -8,6 +8,8 @@
 //!
 //! On a whole tree the result is safe and exactly even. On any other it is a first guess.
 
+use core::num::NonZeroUsize;
+
 use super::Levels;
 use crate::{
     graph::{Graph, NONE},
@@ -18,8 +20,8 @@ use crate::{
 /// The uplinks of one level.
 struct Tier<M: Memory> {
     /// A label's digit is `label / divisor % radix`.
-    divisor: usize,
-    radix: usize,
+    divisor: NonZeroUsize,
+    radix: NonZeroUsize,
     /// For each digit, a column with the uplink of each switch of this level, and no other entry.
     columns: Array<M, u8>,
 }
@@ -38,6 +40,7 @@ struct Spread<'a, M: Memory> {
 }
 
 /// Fills `tables`. Upper switches reach each other by way of the leaf `root`.
+#[inline(never)]
 pub(super) fn spread<M: Memory>(
     levels: &Levels<'_, M>,
     root: usize,
@@ -52,7 +55,7 @@ pub(super) fn spread<M: Memory>(
         labels: Array::filled(graph.len(), 0)?,
         listed: Array::filled(graph.len(), NONE)?,
     };
-    let mut divisor = 1;
+    let mut divisor = NonZeroUsize::MIN;
     for height in 0..levels.top() {
         divisor = spread.add_tier(height, divisor)?;
     }
@@ -63,7 +66,10 @@ pub(super) fn spread<M: Memory>(
         progress.step(Stage::Routing, done, graph.len())?;
         let ancestors = spread.ancestors(home)?;
         let height = levels.height(home);
-        let step = spread.tiers.get(height).map_or(0, |tier| tier.divisor);
+        let step = spread
+            .tiers
+            .get(height)
+            .map_or(0, |tier| tier.divisor.get());
         for lids in graph.targets_at(home).chunk_by(|a, b| a.port == b.port) {
             for (number, target) in (hosts..).zip(lids) {
                 let label = spread.labels[home].wrapping_add(step.wrapping_mul(number));
@@ -83,15 +89,15 @@ pub(super) fn spread<M: Memory>(
 
 impl<M: Memory> Spread<'_, M> {
     /// Gives a digit to each uplink of a level, and returns the divisor of the next level.
-    fn add_tier(&mut self, height: usize, divisor: usize) -> Result<usize> {
+    fn add_tier(&mut self, height: usize, divisor: NonZeroUsize) -> Result<NonZeroUsize> {
         let (graph, levels) = (self.graph, self.levels);
         let (planes, plane_count) = self.planes(height)?;
         let mut tier = Tier {
             divisor,
-            radix: 1,
+            radix: NonZeroUsize::MIN,
             columns: Array::filled(graph.len(), NO_PORT)?,
         };
-        let mut most_parents = 1;
+        let mut most_parents = NonZeroUsize::MIN;
         let mut uplinks = Array::<M, _>::new();
         for &switch in levels.level(height) {
             uplinks.clear();
@@ -107,18 +113,18 @@ impl<M: Memory> Spread<'_, M> {
                 parents += 1;
                 (0..).zip(parallel).for_each(|(turn, up)| up.1 = turn);
             }
-            most_parents = most_parents.max(parents);
+            most_parents = NonZeroUsize::new(parents).map_or(most_parents, |n| n.max(most_parents));
             sort_by_key(&mut uplinks, |&(plane, turn, guid, _)| (plane, turn, guid));
             for links in uplinks.chunk_by(|a, b| a.0 == b.0) {
                 for (index, &(plane, turn, _, link)) in links.iter().enumerate() {
                     let digit = plane + plane_count * index;
                     if digit < Node::MAX_PORTS.into() {
-                        tier.radix = tier.radix.max(digit + 1);
-                        tier.columns.grow(tier.radix * graph.len(), NO_PORT)?;
+                        tier.radix = tier.radix.max(NonZeroUsize::MIN.saturating_add(digit));
+                        tier.columns.grow(tier.radix.get() * graph.len(), NO_PORT)?;
                         tier.columns[digit * graph.len() + switch] = link.port;
                     }
                     if turn == 0 {
-                        let label = divisor.wrapping_mul(digit);
+                        let label = divisor.get().wrapping_mul(digit);
                         self.labels[link.to()] = label.wrapping_add(self.labels[switch]);
                     }
                 }

@@ -26,6 +26,7 @@ pub(super) struct Audit<'a, M: Memory> {
 }
 
 impl<'a, M: Memory> Audit<'a, M> {
+    #[inline(never)]
     pub(super) fn new(fabric: &'a Fabric<M>, tables: &Tables<M>) -> Result<Self> {
         let wiring = Wiring::new(fabric)?;
         if *wiring.switches != *tables.switches() {

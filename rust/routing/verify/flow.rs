@@ -64,15 +64,16 @@ impl<M: Memory> Flow<M> {
             let look_up = |switch: u16, column: &[u8]| {
                 let switch = usize::from(switch);
                 let slot = switch * stride + usize::from(column[switch]).min(stride - 1);
-                (slot, behind[slot])
+                (slot as u32, behind[slot])
             };
-            let mut forward = |(slot, next): (usize, u16), index: usize, routes: u32| {
+            let mut forward = |(slot, next): (u32, u16), index: usize, routes: u32| {
                 let Some(waiting) = waiting.get_mut(usize::from(next)) else {
                     // The destination sends nothing to itself.
                     arrived += routes - u32::from(links == 2);
                     return;
                 };
-                loads[slot] = loads[slot].wrapping_add_signed(routes as i32 * sign as i32);
+                let load = &mut loads[slot as usize];
+                *load = load.wrapping_add_signed(routes as i32 * sign as i32);
                 if waiting[index % BATCH] == 0 {
                     reached[count] = (next, index as u8);
                     count += 1;

@@ -42,32 +42,36 @@ pub fn audit<M: Memory>(
 
 /// Tables that fit their switches, deliver every route in [`Scope::Everything`], and have no
 /// credit loop on one virtual lane. Only the verifier makes one, and it cannot be changed.
-pub struct Verified<M: Memory> {
-    tables: Tables<M>,
-    report: Report<M>,
-}
+pub struct Verified<M: Memory>(M::Shared<(Tables<M>, Report<M>)>);
 
 impl<M: Memory> Verified<M> {
     /// Verifies `tables`. If they are [`Error::Unsafe`], [`audit`] says why.
+    #[inline(never)]
     pub fn new(fabric: &Fabric<M>, tables: Tables<M>, progress: &mut dyn Progress) -> Result<Self> {
-        let report = Audit::new(fabric, &tables)?.quick(&tables, progress)?;
-        Self::fitting(fabric, tables, report)
+        let mut audit = Audit::new(fabric, &tables)?;
+        match audit.prove(&tables, progress)? {
+            true => Self::fitting(fabric, tables, audit),
+            false => Err(Error::Unsafe),
+        }
     }
 
     /// Verifies `tables`, following only the routes that differ from these.
+    #[inline(never)]
     pub(crate) fn amend(
         &self,
         fabric: &Fabric<M>,
         tables: Tables<M>,
         progress: &mut dyn Progress,
     ) -> Result<Self> {
-        match Audit::new(fabric, &tables)?.amend(self, &tables, progress)? {
-            Some(report) => Self::fitting(fabric, tables, report),
-            None => Self::new(fabric, tables, progress),
+        let mut audit = Audit::new(fabric, &tables)?;
+        match audit.amend(self, &tables, progress)? {
+            true => Self::fitting(fabric, tables, audit),
+            false => Self::new(fabric, tables, progress),
         }
     }
 
-    fn fitting(fabric: &Fabric<M>, tables: Tables<M>, report: Report<M>) -> Result<Self> {
+    #[inline(never)]
+    fn fitting(fabric: &Fabric<M>, tables: Tables<M>, audit: Audit<'_, M>) -> Result<Self> {
         if let Some((id, _)) = fabric.end_ports().find(|(_, port)| port.lids.is_none()) {
             return Err(Error::MissingLid(fabric.guid(id.node), id.number));
         }
@@ -77,17 +81,16 @@ impl<M: Memory> Verified<M> {
                 tables.table(fabric, id)?;
             }
         }
-        let tables = tables.into_shared()?;
-        Ok(Self { tables, report })
+        M::share((tables.into_shared()?, audit.report)).map(Self)
     }
 
     /// The tables.
     pub fn tables(&self) -> &Tables<M> {
-        &self.tables
+        &self.0 .0
     }
 
     /// Their loads and path lengths.
     pub fn report(&self) -> &Report<M> {
-        &self.report
+        &self.0 .1
     }
 }

@@ -12,16 +12,16 @@ use super::{
     Report, Verified,
 };
 use crate::{
-    memory::Array, sort_by_key, tables::differences, Error, Memory, Progress, Result, Stage, Tables,
+    memory::Array, sort_by_key, tables::differences, Memory, Progress, Result, Stage, Tables,
 };
 
 impl<M: Memory> Audit<'_, M> {
-    /// Proves the tables safe, or fails with [`Error::Unsafe`].
-    pub(super) fn quick(
-        mut self,
+    /// Whether the tables are safe. It may also say no by [`Error::Unsafe`](crate::Error::Unsafe).
+    pub(super) fn prove(
+        &mut self,
         tables: &Tables<M>,
         progress: &mut dyn Progress,
-    ) -> Result<Report<M>> {
+    ) -> Result<bool> {
         let wiring = &self.report.wiring;
         let part = |switch: u16| wiring.parts[usize::from(switch)];
         let sources = (0u16..).zip(wiring.hosts.iter().copied());
@@ -53,7 +53,7 @@ impl<M: Memory> Audit<'_, M> {
                     .count(counts, wiring, columns, sources, Sign::Add)?;
             }
         }
-        self.without_loop()?.ok_or(Error::Unsafe)
+        self.has_no_loop()
     }
 
     /// Checks that only the right entries of `columns` lead out, and adds their turns.
@@ -87,22 +87,22 @@ impl<M: Memory> Audit<'_, M> {
         Ok(())
     }
 
-    /// Like [`Audit::quick`], but relies on `old` for each route that is the same.
+    /// Like [`Audit::prove`], but relies on `old` for each route that is the same.
     ///
     /// The old turns are kept, even if no route takes them now, so it can fail to prove safe
-    /// tables safe. It then gives `None`, as it does if the switches or hosts differ.
+    /// tables safe. It then says no, as it does if the switches or hosts differ.
     pub(super) fn amend(
-        mut self,
+        &mut self,
         old: &Verified<M>,
         tables: &Tables<M>,
         progress: &mut dyn Progress,
-    ) -> Result<Option<Report<M>>> {
-        let Some(recabled) = self.inherit(&old.report)? else {
-            return Ok(None);
+    ) -> Result<bool> {
+        let Some(recabled) = self.inherit(old.report())? else {
+            return Ok(false);
         };
         let (mut affected, mut sources) = (Array::<M, usize>::new(), Array::<M, _>::new());
         let mut listed = Array::<M, _>::filled(tables.switches().len(), usize::MAX)?;
-        for index in 0..old.report.wiring.destinations.len() {
+        for index in 0..old.report().wiring.destinations.len() {
             let to = self.start(index, progress)?;
             let Report {
                 turns,
@@ -110,7 +110,7 @@ impl<M: Memory> Audit<'_, M> {
                 counts,
                 ..
             } = &mut self.report;
-            let [before, after] = [&old.tables, tables].map(|t| t.column(to.lid.into()));
+            let [before, after] = [old.tables(), tables].map(|t| t.column(to.lid.into()));
             let mut is_new =
                 |&switch: &usize| core::mem::replace(&mut listed[switch], index) != index;
             let moved = recabled
@@ -138,14 +138,14 @@ impl<M: Memory> Audit<'_, M> {
                 done += 1;
             }
             if !sources.is_empty() {
-                let was = &old.report.wiring;
+                let was = &old.report().wiring;
                 self.flow
                     .count(counts, was, &[before], &sources, Sign::Remove)?;
                 self.flow
                     .count(counts, wiring, &[after], &sources, Sign::Add)?;
             }
         }
-        self.without_loop()
+        self.has_no_loop()
     }
 
     /// Takes over the findings of `old`, if only links between switches have changed since.
@@ -163,7 +163,7 @@ impl<M: Memory> Audit<'_, M> {
             if was.next[slot] == now.next[slot] {
                 self.report.turns.inherit(&old.turns, slot);
             } else {
-                recabled.push((slot / now.stride, slot % now.stride))?;
+                recabled.push(now.locate(slot))?;
             }
         }
         self.report.counts = Counts {
@@ -173,8 +173,7 @@ impl<M: Memory> Audit<'_, M> {
         Ok(Some(recabled))
     }
 
-    fn without_loop(self) -> Result<Option<Report<M>>> {
-        let safe = self.report.turns.find_loop(&self.report.wiring)?.is_empty();
-        Ok(safe.then_some(self.report))
+    fn has_no_loop(&self) -> Result<bool> {
+        Ok(self.report.turns.find_loop(&self.report.wiring)?.is_empty())
     }
 }

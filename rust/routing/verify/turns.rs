@@ -96,7 +96,7 @@ impl<M: Memory> Turns<M> {
                     }
                     Some(onward) => path.push(onward)?,
                     None => {
-                        let (switch, port) = (slot / stride, slot % stride);
+                        let (switch, port) = wiring.locate(slot);
                         cleared[switch * words + port / 64] |= 1 << (port % 64);
                         path.pop();
                     }

@@ -101,8 +101,15 @@ impl<M: Memory> Wiring<M> {
         Some(self.slot(switch, port.number))
     }
 
+    /// The switch and the port of `slot`.
+    pub(super) fn locate(&self, slot: usize) -> (usize, usize) {
+        let switch = slot.checked_div(self.stride).unwrap_or(0);
+        (switch, slot - switch * self.stride)
+    }
+
     pub(super) fn port_of(&self, slot: usize) -> PortId {
-        self.switches[slot / self.stride].port((slot % self.stride) as u8)
+        let (switch, port) = self.locate(slot);
+        self.switches[switch].port(port as u8)
     }
 
     /// The switch behind `slot`.
