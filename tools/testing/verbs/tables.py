@@ -32,9 +32,9 @@ class Member:
 
     def __init__(self, end):
         self.end = end
-        with PD(end.context) as placeholder:
-            self.handle = placeholder.handle  # The next object gets the same one.
         self.qp = end.queue_pair(e.IBV_QPT_UD)
+        with PD(end.context) as following:
+            self.handle = following.handle - 1  # They are consecutive while none is freed.
         end.make_ready(self.qp, end, self.qp)
         self.region = Region(end.pd, GRH + 4)
         self.post()
@@ -90,7 +90,7 @@ def multicast(end):
 
 def members(end):
     most = end.context.query_device().max_mcast_qp_attach
-    end.cq = CQ(end.context, 2 * most + 8)
+    _kept, end.cq = end.cq, CQ(end.context, 2 * most + 8)
     sender, extra, *group = (Member(end) for _ in range(most + 2))
     for member in group:
         member.change(ATTACH, 1)
