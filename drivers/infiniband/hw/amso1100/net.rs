@@ -43,7 +43,7 @@ fn register<D: Driver>(card: &Card, config: Config, driver: D) -> Result<Registr
     let (name, mac) = (config.name, config.mac);
     Registration::new(card.function(), config, driver).inspect_err(|error| {
         dev_err!(
-            card.function().device(),
+            card.device(),
             "cannot register the {name} interface with MAC address {mac:02x?}: {error:?}\n"
         );
     })

@@ -54,7 +54,7 @@ impl AddressHolder {
         outcome.inspect_err(|error| {
             let [a, b, c, d] = it.address.octets();
             dev_err!(
-                self.card.function().device(),
+                self.card.device(),
                 "the firmware did not {verb} the address {a}.{b}.{c}.{d}: {error:?}\n"
             );
         })

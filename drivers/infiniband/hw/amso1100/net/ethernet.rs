@@ -50,11 +50,13 @@ pub(super) struct Port {
 impl Port {
     /// Cuts the card off from memory that it does not let go of.
     pub(super) fn abandon(&self, part: &str) {
-        dev_err!(
-            self.card.function().device(),
-            "the Ethernet {part} does not stop\n"
-        );
+        dev_err!(self.card.device(), "the Ethernet {part} does not stop\n");
         self.firmware.abandon();
+    }
+
+    /// A card that has been cut off can neither fetch nor store a frame.
+    fn check(&self) -> Result {
+        (!self.firmware.is_abandoned()).then_some(()).ok_or(EIO)
     }
 
     fn set_masked(&self, masked: bool) {
@@ -71,7 +73,7 @@ impl Ethernet {
     pub(super) fn new(card: &Arc<Card>, firmware: &Arc<Firmware>, position: u32) -> Result<Self> {
         let Some(next_receive) = receive::index_at(position) else {
             dev_err!(
-                card.function().device(),
+                card.device(),
                 "the receive position {position:#x} is not in the ring\n"
             );
             return Err(EIO);
@@ -111,6 +113,7 @@ impl Driver for Ethernet {
 
     fn open(&self, device: &NetDevice, rtnl: &Rtnl) -> Result<Running> {
         let port = &self.0;
+        port.check()?;
         // The firmware answers for the RDMA addresses, and must be the only one to.
         device.restrict_arp(rtnl);
         let transmit = new_spinlock_irq!(TransmitRing::new(port)?);
@@ -120,7 +123,7 @@ impl Driver for Ethernet {
             transmit: KBox::pin_init(transmit, GFP_KERNEL)?,
         };
         let receive = ReceiveRing::new(port, device.mtu())?;
-        let name = CString::try_from_fmt(fmt!("amso1100-eth"))?;
+        let name = CString::try_from_fmt(fmt!("amso1100-eth@{}", port.card.device().name()))?;
         Napi::new(device, port.card.vectors(), 0, name, rings, receive).map(Running)
     }
 }
@@ -131,6 +134,7 @@ pub(super) struct Running(Napi<Rings>);
 impl Link for Running {
     fn transmit(&self, packet: Packet) -> Result {
         let rings = self.0.poller();
+        rings.port.check()?;
         let size = packet.size().try_into()?;
         let packet = packet.map(rings.port.card.function())?;
         let mut ring = rings.transmit.lock();
