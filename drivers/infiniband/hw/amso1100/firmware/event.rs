@@ -146,8 +146,6 @@ mod tests {
                 .cause()
         };
         assert!((0x80..=0xa8).all(|id| cause(id) != Cause::Unknown));
-        assert!((0..0x80)
-            .chain(0xad..=0xff)
-            .all(|id| cause(id) == Cause::Unknown));
+        assert!(Iterator::chain(0..0x80, 0xad..=0xff).all(|id| cause(id) == Cause::Unknown));
     }
 }

@@ -214,7 +214,7 @@ mod tests {
     /// Whether the header's second word and the body are `words`.
     fn is(request: Result<WorkRequest>, words: &[u32]) -> bool {
         request.is_ok_and(|request| {
-            let found = request.header.bytes()[4..8].iter().chain(request.body());
+            let found = Iterator::chain(request.header.bytes()[4..8].iter(), request.body());
             found
                 .copied()
                 .eq(words.iter().flat_map(|word| word.to_be_bytes()))
