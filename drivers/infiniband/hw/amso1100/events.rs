@@ -137,14 +137,17 @@ struct Watchdog {
 impl WorkHandler for Watchdog {
     fn run(&self) -> Option<Delta> {
         let objects = &self.objects;
-        if objects.is_in_use() {
+        let is_in_use = objects.is_in_use();
+        if is_in_use {
             // Any answer will do. Without one, the request abandons the card.
             let _ = objects.firmware.query();
-            objects.end_overdue_connections();
         }
         if objects.firmware.is_abandoned() {
             objects.report_failure();
             return None;
+        }
+        if is_in_use {
+            objects.end_overdue_connections();
         }
         Some(WATCHDOG_PERIOD)
     }

@@ -14,7 +14,7 @@ mod outcome;
 mod session;
 
 pub(crate) use self::{
-    event::{Cause, Event, Peer},
+    event::{Cause, Event},
     outcome::Outcome,
     session::Session,
 };
@@ -151,10 +151,7 @@ impl Firmware {
         };
         read_poll_timeout(is_full, |full| !full, PAUSE, timeout())
             .map_err(|error| self.give_up(header.id(), error))?;
-        queue.write(&[header.bytes(), body, tail])?;
-        queue.advance();
-        queue.publish();
-        Ok(())
+        queue.push(&[header.bytes(), body, tail])
     }
 
     fn wait_for_reply(&self) -> Result<AnyReply> {

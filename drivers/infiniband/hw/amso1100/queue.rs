@@ -142,6 +142,10 @@ impl<Slots: Memory, Word: Memory, Control: Memory> Queue<Slots, Word, Control> {
         self.shape
     }
 
+    pub(crate) fn position(&self) -> u16 {
+        self.position
+    }
+
     pub(crate) fn slots(&self) -> &Slots {
         &self.slots
     }
@@ -197,25 +201,21 @@ impl<Slots: Memory, Word: Memory, Control: Memory> Queue<Slots, Word, Control> {
         Ok(Some(self.slots.load(self.offset(), self.shape.slot)))
     }
 
-    /// Moves past the message that was written or read.
+    /// Moves past the message that was written or read, which hands its slot to the card.
     pub(crate) fn advance(&mut self) {
         self.position = self.shape.after(self.position);
-    }
-
-    /// Tells the card the host's position, which hands it the slots before that.
-    pub(crate) fn publish(&self) {
         dma_mb(Full);
         self.control.write16(CONTROL_INDEX, self.position);
+    }
+
+    /// Adds a message to a queue that has room.
+    pub(crate) fn push(&mut self, parts: &[&[u8]]) -> Result {
+        self.write(parts).map(|()| self.advance())
     }
 
     /// Reads back the position in the control block, which is 0 while the queue is unused.
     pub(crate) fn published(&self) -> u16 {
         self.control.read16(CONTROL_INDEX)
-    }
-
-    /// Whether the card has cleared the position that the host published.
-    pub(crate) fn has_restarted(&self) -> bool {
-        self.position != 0 && self.published() == 0
     }
 }
 
@@ -239,13 +239,6 @@ mod tests {
         ))
     }
 
-    fn push(producer: &mut End<'_>, parts: &[&[u8]]) -> Result {
-        producer.write(parts)?;
-        producer.advance();
-        producer.publish();
-        Ok(())
-    }
-
     #[test]
     fn messages_keep_their_order_around_the_ring() -> Result {
         let mut memory = [0; 8];
@@ -253,15 +246,14 @@ mod tests {
         for round in 0..5u32 {
             for message in [round, !round] {
                 assert!(!producer.is_full()?);
-                push(&mut producer, &[message.as_bytes()])?;
+                producer.push(&[message.as_bytes()])?;
             }
             for message in [round, !round] {
-                assert!(producer.is_full()?);
+                assert_eq!(producer.is_full()?, message == round);
                 assert_eq!(consumer.peek()?, Some([message]));
                 consumer.advance();
             }
             assert_eq!(consumer.peek::<[u32; 1]>()?, None);
-            consumer.publish();
             assert!(producer.is_empty()?);
         }
         Ok(())
@@ -272,8 +264,8 @@ mod tests {
         let mut memory = [0; 8];
         let (mut producer, consumer) = ends(&mut memory)?;
         assert_eq!(producer.write(&[b"12345", b"6"]), Err(EMSGSIZE));
-        push(&mut producer, &[b"a", b"bcd"])?;
-        push(&mut producer, &[b"next"])?;
+        producer.push(&[b"a", b"bcd"])?;
+        producer.push(&[b"next"])?;
         let message: [u32; 3] = consumer.peek()?.ok_or(ENOMSG)?;
         assert!(message.as_bytes() == b"a\0\0\0bcd\0\0\0\0\0");
         assert!(memory.as_bytes()[CONTROL_INDEX..][..2] == [0, 2]);

@@ -18,12 +18,12 @@ use core::net::SocketAddrV4;
 
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use rdma::{
-    ib::{Gid, Guid, Port},
+    ib::{Gid, Guid, Mtu, Port, PortState},
     net::NetDevice,
     verbs::{
         Capability, Config, ConnectionRequests, DeviceAttributes, FirmwareVersion, IWarp, Incoming,
-        Outgoing, PortAttributes, Provider, QpHandle, ReadDepths, Registration, RequestHandle,
-        Unsupported, UserContext, UserData, UserLibrary,
+        Link, Outgoing, PortAttributes, Provider, QpHandle, ReadDepths, Registration,
+        RequestHandle, Unsupported, UserContext, UserData, UserLibrary,
     },
 };
 
@@ -55,8 +55,8 @@ pub(crate) struct Rnic {
 }
 
 fn attributes(properties: &Properties, guid: Guid) -> DeviceAttributes {
-    // A queue's position has 16 bits, and one slot stays empty.
-    let entries = |depth: u32| depth.min(u16::MAX.into()).saturating_sub(1);
+    // A queue's position has 16 bits, and the slot that stays empty comes on top of the depth.
+    let entries = |depth: u32| depth.min(u32::from(u16::MAX) - 1);
     let count = |count: u32| count.min(i32::MAX.unsigned_abs());
     DeviceAttributes {
         firmware: FirmwareVersion {
@@ -162,8 +162,16 @@ impl Provider for Rnic {
     type Srq = Unsupported;
     type Ah = Unsupported;
 
-    fn query_port(_device: &Device, _port: Port) -> Result<PortAttributes> {
+    fn query_port(device: &Device, _port: Port) -> Result<PortAttributes> {
+        const DISABLED: Link = Link {
+            state: PortState::Down,
+            physical_state: 3,
+            max_mtu: Mtu::Bytes4096,
+            active_mtu: Mtu::Bytes1024,
+        };
+
         Ok(PortAttributes {
+            link: device.objects.firmware.is_abandoned().then_some(DISABLED),
             max_message_size: u32::MAX,
             // One lane at the slowest speed that there is a code for.
             width: 1,

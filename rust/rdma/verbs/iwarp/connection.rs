@@ -38,10 +38,6 @@ pub struct ReadDepths {
 /// What a peer's request or reply has shown.
 #[derive(Clone, Copy)]
 pub struct Handshake<'a> {
-    /// This end of the TCP connection.
-    pub local: SocketAddrV4,
-    /// The peer's end.
-    pub remote: SocketAddrV4,
     /// The peer's private data: at most 255 bytes.
     pub data: &'a [u8],
     /// What the connection allows.
@@ -52,8 +48,6 @@ impl Handshake<'_> {
     fn event(&self, event: bindings::iw_cm_event_type) -> Result<Event> {
         Ok(Event {
             event,
-            local_addr: address::store(self.local),
-            remote_addr: address::store(self.remote),
             private_data: self.data.as_ptr().cast_mut().cast(),
             private_data_len: self.data.len().try_into()?,
             ord: self.depths.outbound,
@@ -150,9 +144,19 @@ impl ConnectionRequests {
     }
 
     /// Reports a request. After an error, such as a full backlog, the driver must reject it.
-    pub fn report(&self, request: RequestHandle, handshake: &Handshake<'_>) -> Result {
-        let mut event = handshake.event(CONNECT_REQUEST)?;
-        event.provider_data = core::ptr::without_provenance_mut(request.0 as usize);
+    pub fn report(
+        &self,
+        request: RequestHandle,
+        local: SocketAddrV4,
+        remote: SocketAddrV4,
+        handshake: &Handshake<'_>,
+    ) -> Result {
+        let event = Event {
+            local_addr: address::store(local),
+            remote_addr: address::store(remote),
+            provider_data: core::ptr::without_provenance_mut(request.0 as usize),
+            ..handshake.event(CONNECT_REQUEST)?
+        };
         // SAFETY: A request may come at any time, and `handshake` lends its data.
         unsafe { self.0.send(event) }
     }
@@ -301,9 +305,18 @@ pub struct Attempt {
 impl Attempt {
     /// Reports that the peer has accepted. If that fails, so has the attempt.
     pub fn succeed(mut self, handshake: &Handshake<'_>) -> Result<Connection> {
-        let event = handshake.event(CONNECT_REPLY)?;
-        // SAFETY: The identifier waits for this event, and `handshake` lends its data.
-        unsafe { self.id.as_ref().ok_or(EINVAL)?.send(event) }?;
+        let id = self.id.as_ref().ok_or(EINVAL)?;
+        let raw = id.0.as_ptr();
+        // SAFETY: The identifier waits for this event, and until then its addresses do not change.
+        // `handshake` lends its data.
+        unsafe {
+            // The core stores these, and later removes the port mapper's entry by them.
+            id.send(Event {
+                local_addr: (*raw).m_local_addr,
+                remote_addr: (*raw).m_remote_addr,
+                ..handshake.event(CONNECT_REPLY)?
+            })
+        }?;
         let id = self.id.take().ok_or(EINVAL)?;
         // INVARIANT: The event was sent just above.
         Ok(Connection { id, status: 0 })

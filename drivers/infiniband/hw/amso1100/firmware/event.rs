@@ -5,7 +5,11 @@
 use core::net::SocketAddrV4;
 
 use kernel::prelude::*;
-use rdma::{layout, platform::Layout};
+use rdma::{
+    layout,
+    platform::Layout,
+    verbs::{Handshake, ReadDepths},
+};
 
 use super::message::{Header, MAX_PRIVATE_DATA};
 
@@ -96,8 +100,13 @@ impl Peer {
         SocketAddrV4::new(self.remote_address().into(), self.remote_port())
     }
 
+    /// What the peer said. It has no way to give `depths`.
+    pub(crate) fn handshake(&self, depths: ReadDepths) -> Result<Handshake<'_>> {
+        self.data().map(|data| Handshake { data, depths })
+    }
+
     /// The private data, or `EMSGSIZE` if the card claims more than it can carry.
-    pub(crate) fn data(&self) -> Result<&[u8]> {
+    fn data(&self) -> Result<&[u8]> {
         self.bytes()
             .get(DATA..DATA + self.data_length())
             .ok_or(EMSGSIZE)

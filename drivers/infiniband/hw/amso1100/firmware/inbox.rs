@@ -60,7 +60,6 @@ impl Inbox {
                 break;
             };
             self.replies.advance();
-            self.replies.publish();
             let cookie = prefix::<Header>(&reply).cookie();
             if self.awaited.take_if(|awaited| *awaited == cookie).is_some() {
                 (self.reply, kept) = (Some(reply), true);
@@ -81,7 +80,6 @@ impl Inbox {
                 break;
             }
             self.events.advance();
-            self.events.publish();
         }
         Ok(())
     }

@@ -38,8 +38,8 @@ impl Outcome {
             70 => ECONNREFUSED,
             71 => EHOSTUNREACH,
             76 => EPROTO,
-            // The others up to here each name an argument or a state that is not valid.
-            ..=79 => EINVAL,
+            // The other low codes each name an argument or a state that is not valid.
+            code if code < 80 => EINVAL,
             _ => EIO,
         })
     }

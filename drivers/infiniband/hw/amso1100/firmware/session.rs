@@ -130,16 +130,22 @@ impl Session {
     fn terminate(&self) -> Result {
         let queue = &mut self.firmware.requests.lock().queue;
         let header = Header::zeroed().with_id(Terminate::ID);
-        if queue.is_full()? {
-            return Err(EBUSY);
-        }
-        queue.write(&[header.bytes(), body(&Terminate::zeroed())])?;
-        queue.advance();
-        queue.publish();
+        let send = |queue: &mut Outbound| {
+            if queue.is_full()? {
+                return Err(EBUSY);
+            }
+            queue.push(&[header.bytes(), body(&Terminate::zeroed())])
+        };
+        send(queue)?;
         if self.firmware.is_abandoned() {
-            return Ok(());
+            // The next probe must not mistake a position that has wrapped for one that was cleared.
+            return match queue.position() {
+                0 => send(queue),
+                _ => Ok(()),
+            };
         }
-        let taken = || Ok(queue.is_empty()? || queue.has_restarted());
+        let is_cleared = || queue.position() != 0 && queue.published() == 0;
+        let taken = || Ok(queue.is_empty()? || is_cleared());
         read_poll_timeout(taken, |&taken| taken, TERMINATE_PAUSE, TERMINATE_TIME).map(drop)
     }
 }

@@ -110,7 +110,6 @@ impl Sources {
                 .qps
                 .with(qp_number(entry.context()), |qp| qp.complete(&entry, out));
             self.queue.advance();
-            self.queue.publish();
         }
         Ok(())
     }

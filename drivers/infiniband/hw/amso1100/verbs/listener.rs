@@ -5,7 +5,7 @@
 use core::net::SocketAddrV4;
 
 use kernel::{prelude::*, sync::Arc};
-use rdma::verbs::{ConnectionRequests, Handshake, ReadDepths, RequestHandle};
+use rdma::verbs::{ConnectionRequests, ReadDepths, RequestHandle};
 
 use super::{
     objects::{Claim, Owner},
@@ -13,17 +13,8 @@ use super::{
 };
 use crate::firmware::{
     message::{Kind, Listen},
-    Event, Firmware, Peer,
+    Event, Firmware,
 };
-
-pub(super) fn handshake(peer: &Peer, depths: ReadDepths) -> Result<Handshake<'_>> {
-    Ok(Handshake {
-        local: peer.local(),
-        remote: peer.remote(),
-        data: peer.data()?,
-        depths,
-    })
-}
 
 /// Passes a listener's requests on to its consumer.
 pub(super) struct Doorway {
@@ -35,8 +26,9 @@ pub(super) struct Doorway {
 impl Doorway {
     pub(super) fn report(&self, event: &Event) -> Result {
         let (request, peer) = (RequestHandle(event.request()), event.requester());
+        let handshake = peer.handshake(self.depths)?;
         self.requests
-            .report(request, &handshake(&peer, self.depths)?)
+            .report(request, peer.local(), peer.remote(), &handshake)
     }
 }
 

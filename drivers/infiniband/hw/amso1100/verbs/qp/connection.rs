@@ -20,13 +20,10 @@ use rdma::{
 };
 
 use super::{Instance, Mode, QueuePair, Side};
-use crate::{
-    firmware::{
-        self,
-        message::{Accept, Connect, Kind, ModifyQp, MAX_PRIVATE_DATA},
-        Cause, Event,
-    },
-    verbs::listener::handshake,
+use crate::firmware::{
+    self,
+    message::{Accept, Connect, Kind, ModifyQp, MAX_PRIVATE_DATA},
+    Cause, Event,
 };
 
 /// Some states of the firmware's QP.
@@ -210,7 +207,7 @@ impl QueuePair {
         }
         let peer = event.result();
         let outcome = event.header().outcome().result();
-        let handshake = match outcome.and(handshake(&peer, control.depths)) {
+        let handshake = match outcome.and(peer.handshake(control.depths)) {
             Ok(handshake) => handshake,
             Err(error) => return self.end(control, event, Err(error)),
         };

@@ -131,10 +131,7 @@ impl WorkQueue {
             Mode::Running => {
                 let header = request.header.with_cookie(serial << 1 | self.side as u64);
                 self.queue.write(&[header.bytes(), request.body()])?;
-                card.hint(self.number, (serial + 1) as u16, || {
-                    self.queue.advance();
-                    self.queue.publish();
-                })?;
+                card.hint(self.number, (serial + 1) as u16, || self.queue.advance())?;
             }
             Mode::Holding | Mode::Flushing => {}
         }
