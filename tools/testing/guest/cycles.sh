@@ -11,6 +11,7 @@ cycle() {
 	find_devices
 	pair ibv_rc_pingpong -c -e -n 10 -r 16
 	ipoib_up
+	modprobe -r ib_ipoib # With no manager to answer it, leaving its groups takes half a minute.
 	hca down
 	holds_nothing
 }
@@ -44,7 +45,7 @@ changes_namespace() {
 
 check "a device moves to another network namespace" changes_namespace
 check "after a fatal error under traffic, the drivers unload" fails_under_traffic fatal-error
-for round in {1..20}; do
+for ((round = 1; round <= ${ROUNDS:-20}; round++)); do
 	check "load, traffic and unload, round $round" cycle
 	((failures == 0)) || break
 done

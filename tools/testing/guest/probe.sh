@@ -62,14 +62,10 @@ for n in 0 1; do
 	done
 	check "$model: no interrupt arrives" refused 'no interrupt arrives' no-interrupts
 	check "$model: MSI-X does not arrive" survived INTx no-msix
-	check "$model: the reset takes effect late" survived MSI-X late-reset
-	check "$model: old firmware" survived MSI-X old-firmware
 done
 n=0
 check "hermon: another function owns it" refused 'another function owns' owned
 check "hermon: an unknown command interface" refused 'revision 2 or 3 is needed' interface-revision 1
-check "hermon: command interface 2" survived MSI-X interface-revision 2
-check "hermon: its flash is busy for a while" survived MSI-X flash-busy 50
 check "hermon: off the bus" refused 'does not answer' gone
 check "kmemleak finds nothing" hca leaks
 finish

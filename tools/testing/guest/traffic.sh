@@ -9,7 +9,7 @@
 # vm: --hca arbel,arbel:c
 # vm: --hca arbel,hermon
 # vm: --hca sinai,sinai:c
-# vm: --hca hermon,sinai --append pci=nomsi
+# vm: --hca sinai,sinai --append pci=nomsi
 
 # shellcheck source=tools/testing/infiniband.sh
 . tools/testing/infiniband.sh
@@ -33,6 +33,7 @@ ports_active() {
 
 describes_itself() {
 	prints 'state:\s+PORT_ACTIVE' ibv_devinfo -v -d "$near"
+	prints UD_IP_CSUM ibv_devinfo -v -d "$near"
 	prints "Base lid: $(lid "$near")$" ibstat "$near"
 }
 

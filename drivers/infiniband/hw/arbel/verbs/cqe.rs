@@ -127,6 +127,17 @@ mod tests {
     }
 
     #[test]
+    fn checksums_are_good_only_if_all_three_fields_say_so() {
+        let is_good = |high, low, flags| {
+            entry::<Arbel>([0, high, low, flags, 0, 0, 0, 0]).has_good_checksums()
+        };
+        assert!(is_good(0xff << 24, 0xff << 24, 1 << 24));
+        assert!(!is_good(0xfe << 24, 0xff << 24, 1 << 24));
+        assert!(!is_good(0xff << 24, 0x7f << 24, 1 << 24));
+        assert!(!is_good(0xff << 24, 0xff << 24, 0));
+    }
+
+    #[test]
     fn a_send_is_found_after_the_receive_queue() {
         let cqe = entry::<Arbel>([0x48, 0, 0, 0, 0, 0, 0x480, 0x1180_0000]);
         assert!(cqe.completes_send());

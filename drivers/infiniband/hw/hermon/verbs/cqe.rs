@@ -112,6 +112,15 @@ mod tests {
     }
 
     #[test]
+    fn checksums_are_good_only_for_a_sound_tcp_or_udp_packet() {
+        let is_good = |status: u32, sum| {
+            entry::<Hermon>([0, 0, 0, 0, status << 16, 0, sum, 1]).has_good_checksums()
+        };
+        assert!(is_good(0x1400, 0xffff) && is_good(0x1800, 0xffff));
+        assert!(!is_good(0x1400, 0xfffe) && !is_good(0x1000, 0xffff) && !is_good(0x0400, 0xffff));
+    }
+
+    #[test]
     fn a_failed_send_has_no_length() {
         let cqe = entry::<Hermon>([0x48, 0, 0, 0, 0, 0xdead_beef, 0x0021_8115, 0x5e]);
         assert!(cqe.completes_send());
