@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The manager's thread: which role it has, and what it does next.
+//!
+//! The router needs much of the stack, so steps that do not lead to it are kept out of line.
 
 mod master;
 mod standby;
@@ -140,6 +142,7 @@ impl<'a> Office<'a> {
         Ok(sweeper)
     }
 
+    #[inline(never)]
     fn dry_run(&mut self) -> Outcome {
         let start = self.start();
         let mut sweeper = self.discover()?;
@@ -255,6 +258,7 @@ impl<'a> Manager<'a> {
         self.office.take_role(role, "discovering", 0);
     }
 
+    #[inline(never)]
     fn discover(&mut self) -> Outcome<Stage<'a>> {
         let office = &mut self.office;
         if office.mandate.is_dry_run {

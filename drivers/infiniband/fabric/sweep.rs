@@ -127,6 +127,8 @@ pub(crate) struct Sweeper<'a> {
     /// Something has changed, or is left to write, since the last complete sweep.
     pub(crate) changed: bool,
     pub(crate) tally: Tally,
+    /// The copy of the subnet that administration has.
+    pub(crate) served: Option<Arc<Subnet>>,
 }
 
 impl<'a> Sweeper<'a> {
@@ -152,6 +154,7 @@ impl<'a> Sweeper<'a> {
             managers_stale: true,
             changed: true,
             tally: Tally::default(),
+            served: None,
         };
         let mut sweeper = KBox::new(sweeper, GFP_KERNEL)?;
         sweeper.add_notes(local.node, &info)?;

@@ -348,13 +348,10 @@ impl Instance {
         let mut status = shown.status;
         status.busy |= has_mail;
         status.write(out, counters)?;
-        write_numbers(
-            out,
-            shown
-                .administrator
-                .iter()
-                .flat_map(|service| service.counters()),
-        )
+        match &shown.administrator {
+            Some(administrator) => write_numbers(out, administrator.counters()),
+            None => Ok(()),
+        }
     }
 }
 

@@ -63,6 +63,7 @@ pub(super) struct Mastery<'a> {
 }
 
 impl<'a> Mastery<'a> {
+    #[inline(never)]
     pub(super) fn new(
         office: &mut Office<'a>,
         mut sweeper: KBox<Sweeper<'a>>,
@@ -103,6 +104,7 @@ impl<'a> Mastery<'a> {
         }
     }
 
+    #[inline(never)]
     pub(super) fn step(
         &mut self,
         office: &mut Office<'a>,
@@ -161,6 +163,7 @@ impl<'a> Mastery<'a> {
     }
 
     /// Marks what the mail and the clock put in doubt, and says whether there is any of that.
+    #[inline(never)]
     fn read_mail(
         &mut self,
         office: &mut Office<'a>,
@@ -196,14 +199,16 @@ impl<'a> Mastery<'a> {
 
     /// Starts a new model, which trusts nothing but the last tables.
     fn restart(&mut self, office: &Office<'a>, sweeper: &mut KBox<Sweeper<'a>>) -> Outcome {
-        let routing = sweeper.subnet().routing.clone();
+        let (routing, served) = (sweeper.subnet().routing.clone(), sweeper.served.clone());
         *sweeper = Sweeper::new(office.wire, office.mandate.partitions.clone(), routing)?;
+        sweeper.served = served;
         sweeper.allow_writes();
         (self.must_restart, self.is_full) = (false, true);
         Ok(())
     }
 
     /// Returns the manager that this one has handed over to, if any.
+    #[inline(never)]
     fn hold_election(
         &mut self,
         office: &Office<'a>,
@@ -263,6 +268,7 @@ impl<'a> Mastery<'a> {
     fn publish(&mut self, office: &mut Office<'a>, sweeper: &mut Sweeper<'a>) -> Result {
         sweeper.refresh_own_record();
         let subnet = office.publish(sweeper)?;
+        sweeper.served = Some(subnet.clone());
         if let Some(service) = &self.service {
             service.administrator.publish(subnet);
             return Ok(());

@@ -55,6 +55,7 @@ impl<'a> Watch<'a> {
         self.poll_at
     }
 
+    #[inline(never)]
     pub(super) fn step(
         &mut self,
         office: &mut Office<'a>,

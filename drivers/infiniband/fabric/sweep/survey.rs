@@ -4,7 +4,7 @@
 
 use kernel::prelude::*;
 use rdma::platform::Layout;
-use routing::{NodeId, PortId};
+use routing::{Lid, NodeId, PortId};
 
 use super::{damping::QUIET, exchange::Target::Agent, Exclusion, Reason, Sweeper};
 use crate::{
@@ -218,9 +218,11 @@ impl Sweeper<'_> {
         }
         // It is new, has been reset, or has been in other hands.
         self.subnet.change_port(port, |record| record.pkeys = None);
+        let is_served = self.is_served(port, &info);
         self.note(port, |notes| {
             (notes.configured, notes.has_pkeys) = (false, false);
-            notes.must_reregister = port.number != 0 && info.state() == PortInfo::ACTIVE;
+            notes.must_reregister =
+                port.number != 0 && info.state() == PortInfo::ACTIVE && !is_served;
         });
         if port.number == 0 {
             self.note_node(port.node, |notes| {
@@ -228,6 +230,15 @@ impl Sweeper<'_> {
                 notes.random = info.is_untouched().then(KVVec::new);
             });
         }
+    }
+
+    /// Whether administration knows `port`, and the port looks to this manager for it.
+    fn is_served(&self, port: PortId, info: &PortInfo) -> bool {
+        let Some((served, guid)) = self.served.as_ref().zip(self.subnet.guid(port)) else {
+            return false;
+        };
+        let own_lid = served.lid(served.local).map(Lid::get);
+        served.port_by_guid(guid).is_some() && own_lid == Some(info.sm_lid())
     }
 
     /// Removes the link at `port`. One that `was_up` and keeps failing is damped.
@@ -238,6 +249,11 @@ impl Sweeper<'_> {
         // The trap from the other end may have been sent over this very link.
         let is_switch = self.is_switch(peer);
         self.note_node(peer.node, |notes| notes.stale |= is_switch);
+        if is_switch {
+            self.subnet.change_port(peer, |record| {
+                record.info = record.info.map(|info| info.with_state(PortInfo::DOWN));
+            });
+        }
         let now = self.wire.clock.now();
         let (near, far) = (self.subnet.name(port), self.subnet.name(peer));
         let mut is_flapping = false;
