@@ -75,11 +75,11 @@ impl End {
         Ok(Self { ports, lid })
     }
 
-    /// The first LID to use for `port`, and how many there are.
+    /// The first LID to use for `port`, and the path bits that may be added to it.
     fn lids(self, subnet: &Subnet, port: PortId) -> Option<(u16, u16)> {
         let lids = subnet.fabric.lids(port)?;
-        let all = (lids.base().get(), 1 << lids.lmc());
-        Some(self.lid.map_or(all, |lid| (lid, 1)))
+        let all = (lids.base().get(), (1 << lids.lmc()) - 1);
+        Some(self.lid.map_or(all, |lid| (lid, 0)))
     }
 
     /// The number of its ports, and the most LIDs that one of them has.
@@ -87,8 +87,8 @@ impl End {
         let lids = asker
             .visible(self.ports)
             .filter_map(|port| self.lids(asker.subnet, port));
-        lids.fold((0, 0), |(ports, most), (_, count)| {
-            (ports + 1, most.max(count.into()))
+        lids.fold((0, 0), |(ports, most), (_, bits)| {
+            (ports + 1, most.max(usize::from(bits) + 1))
         })
     }
 }
@@ -210,11 +210,11 @@ impl PathQuery {
             None | Some(0) => usize::MAX,
             Some(most) => most.into(),
         };
-        (0..sources.1.max(destinations.1))
+        (0..=sources.1.max(destinations.1))
             .filter_map(|index| {
                 let path = path
-                    .with_source_lid(sources.0 + index % sources.1)
-                    .with_destination_lid(destinations.0 + index % destinations.1);
+                    .with_source_lid(sources.0 + (index & sources.1))
+                    .with_destination_lid(destinations.0 + (index & destinations.1));
                 self.fit_to_route(subnet, source, destination, path)
             })
             .take(most)
