@@ -8,7 +8,7 @@ rust-files = $(shell find rust drivers tools -name '*.rs')
 
 OUT := build/modules
 
-.PHONY: all modules tools demo test bench manual fmt clean
+.PHONY: all modules tools demo test soak bench manual fmt clean
 
 all: modules
 
@@ -38,6 +38,11 @@ test:
 	@$(MAKE) tools modules
 	@scripts/kernel debug >/dev/null
 	@tools/testing/run
+
+# For example: make soak MADS="--seed 7"
+soak: tools
+	@scripts/vm --timeout 3600 --kernel debug --sm kernel --generate "tree --radix 8" -- \
+		bash tools/testing/mads/soak.sh $(MADS)
 
 # For example: make bench ROUTING="--seed 7 random-* tree-648"
 bench: tools
