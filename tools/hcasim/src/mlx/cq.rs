@@ -363,7 +363,12 @@ impl Hca {
             );
         }
         if self.card.faults.late_events {
-            self.card.notify(cx, number);
+            // Only a CQ with entries left can have a completion event under way.
+            if (CONSUMER.u32(&context) ^ PRODUCER.u32(&context)) & self.card.chip.spec().index_mask
+                != 0
+            {
+                self.card.notify(cx, number);
+            }
             self.card.raise(
                 cx,
                 Event::CqError {

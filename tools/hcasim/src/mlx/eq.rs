@@ -288,7 +288,7 @@ impl Hca {
     pub(super) fn map_eq(&mut self, _: &mut Context, request: &mut Request) -> Result {
         let (number, events) = (request.modifier & !UNMAP, &mut self.card.events);
         events.check_exists(number)?;
-        for kind in (0..64).filter(|kind| request.input >> kind & 1 != 0) {
+        for kind in (0..64).filter(|kind| (request.input >> kind) & 1 != 0) {
             if !is_unmap(request) {
                 events.routes.insert(kind, number);
             } else if events.routes.get(&kind) == Some(&number) {

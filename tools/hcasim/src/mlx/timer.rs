@@ -26,7 +26,7 @@ impl Timer {
             Self::Work(qp) => (3, qp),
             Self::Retry(qp) => (4, qp),
         };
-        kind << 32 | u64::from(qp)
+        (kind << 32) | u64::from(qp)
     }
 
     pub fn from_token(token: u64) -> Self {

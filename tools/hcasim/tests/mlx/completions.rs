@@ -62,6 +62,9 @@ fn eqes_are_handed_back() {
 #[test]
 fn events_race_teardown() {
     for mut host in both(Stage::Ready) {
+        let mut qp = host.started_qp(UC);
+        host.post(&mut qp, &empty_send());
+        host.must(TO_RESET, QP, &block());
         host.fault("late-events");
         host.create_srq();
         host.must(HW2SW_SRQ, SRQ, &block());

@@ -363,7 +363,7 @@ impl Chip for Arbel {
         };
         // The low address of each ring is followed by the index of its record.
         let queue = |name, (size, stride): (Field, Field), offset: usize, kind| {
-            let start = HIGH_ADDRESS.get(context) << 32 | word(offset).get(context);
+            let start = (HIGH_ADDRESS.get(context) << 32) | word(offset).get(context);
             let ring = Ring {
                 space,
                 start,
@@ -439,7 +439,7 @@ impl Chip for Arbel {
             EQ_ARM..EQ_ARM_END => {
                 let first = if offset == EQ_ARM { 32 } else { 0 };
                 (0..32)
-                    .filter(|bit| value >> bit & 1 != 0)
+                    .filter(|bit| (value >> bit) & 1 != 0)
                     .try_for_each(|bit| hca.card.arm_eq(cx, first + bit))
             }
             EQ_INDICES..EQ_INDICES_END if offset % EQ_INDEX_STRIDE == 0 => {

@@ -32,7 +32,7 @@ pub const COMMANDS: &[Command] = &[
 const NEW_PORT_COMMANDS: u16 = 3;
 const MEMORY_WINDOWS: u64 = 1 << 16;
 /// Local and remote invalidation, type 2 windows, the reserved L_Key and fast registration.
-const MEMORY_EXTENSIONS: u64 = 1 << 6 | 1 << 7 | 1 << 9 | 1 << 10 | 1 << 11;
+const MEMORY_EXTENSIONS: u64 = (1 << 6) | (1 << 7) | (1 << 9) | (1 << 10) | (1 << 11);
 /// No limit, and 2.5 to 40 Gb/s.
 const STATIC_RATES: u64 = 0x1f81;
 

@@ -85,7 +85,7 @@ impl Region {
             "the entry's key field {rotated:#x} does not end in its index, {index:#x}"
         );
         require!(
-            !tables.mirrored_keys || rotated >> 3 & 1 == rotated >> 23 & 1,
+            !tables.mirrored_keys || (rotated >> 3) & 1 == (rotated >> 23) & 1,
             "in fast-key mode, bit 23 of the key field {rotated:#x} must repeat bit 3"
         );
         let valid = STATUS.u8(entry) != STATUS_FREE;
@@ -134,7 +134,7 @@ impl Region {
     }
 
     pub(super) fn allows(&self, access: Access) -> bool {
-        access == Access::Fetch || self.rights >> access as u8 & 1 != 0
+        access == Access::Fetch || (self.rights >> access as u8) & 1 != 0
     }
 
     /// Where `address` lies in the pages, or on the bus.

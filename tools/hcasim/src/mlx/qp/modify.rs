@@ -28,7 +28,7 @@ const FROM_ANY_STATE: u8 = 2;
 /// Copies into a context what a transition needs, and what its mask asks for.
 fn update(layout: &QpLayout, context: &mut [u8], mailbox: &[u8], from: State, to: State) {
     let new = &mailbox[CONTEXT_OFFSET..];
-    let chosen = |option: u8| OPTIONS.get(mailbox) >> option & 1 != 0;
+    let chosen = |option: u8| (OPTIONS.get(mailbox) >> option) & 1 != 0;
     let connects = (from, to) == (State::Init, State::ReadyToReceive);
     let required = if connects {
         [

@@ -192,7 +192,10 @@ impl Engine<'_, '_> {
             (SEND | SEND_IMMEDIATE, Ud) => {
                 let segment = take::<DATAGRAM_SEGMENT_SIZE>(rest)?;
                 let vector = take(&mut segment.as_slice())?;
-                self.card.chip.check_address_vector(&vector)?;
+                // iPXE puts Arbel's 2 in the other end of the word.
+                if !self.card.faults.ipxe {
+                    self.card.chip.check_address_vector(&vector)?;
+                }
                 Action::Datagram {
                     vector,
                     qp: DATAGRAM_QP.u32(&segment),
