@@ -96,7 +96,7 @@ impl Status {
         }
         for (name, noun, fault) in [
             ("duplicates", "port", "with a duplicate GUID"),
-            ("damped", "link", "until the flapping ends"),
+            ("damped", "port", "with a flapping link"),
             ("unresponsive", "port", "with no answer"),
         ] {
             if self.number(name) > 0 {
