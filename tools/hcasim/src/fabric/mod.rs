@@ -10,6 +10,8 @@ mod links;
 mod multicast;
 mod placement;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 pub use census::Census;
 
