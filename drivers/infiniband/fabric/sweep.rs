@@ -66,6 +66,8 @@ struct PortNotes {
     unexplored: bool,
     /// The last look through it found nothing that made sense.
     suspect: bool,
+    /// An SMP that went out of it since the last light sweep was not answered.
+    shaky: bool,
     /// The rounds for which nothing is sent to or through this end port, since it was silent.
     rest: u8,
     /// The rounds of this survey in which this end port failed.
@@ -176,6 +178,9 @@ impl<'a> Sweeper<'a> {
             if let Some(notes) = self.nodes.get_mut(id.index()) {
                 notes.stale |= node.is_switch();
             }
+        }
+        for (_, notes) in self.ports.iter_mut() {
+            notes.shaky = false;
         }
         self.managers_stale = true;
         self.doubt(self.subnet.local);

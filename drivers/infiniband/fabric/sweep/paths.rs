@@ -8,6 +8,11 @@ use routing::{NodeId, PortId};
 use super::{exchange::Target, PortNotes, Sweeper};
 use crate::{failure::Outcome, memory::collect, smp::Path};
 
+/// Takes the next port from the first of `queues` that has one left.
+fn take_first(queues: &[KVVec<PortId>; 2], heads: &mut [usize; 2]) -> Option<PortId> {
+    queues.iter().zip(heads).find_map(|(queue, head)| queue.get(*head).copied().inspect(|_| *head += 1))
+}
+
 impl Sweeper<'_> {
     /// The route for an SMP about `port`, unless it passes a lost link or a silent node.
     pub(super) fn path(&self, port: PortId, target: Target) -> Option<Path> {
@@ -33,13 +38,14 @@ impl Sweeper<'_> {
     }
 
     /// An agent has not answered. It, or a link on the way, may have gone: the ports that would
-    /// show that are read before it is asked again.
+    /// show that are read before it is asked again, by another way if there is one.
     pub(super) fn note_silence(&mut self, port: PortId) {
         let mut end = self.end_port(port);
         if self.notes(end).rest > 0 {
             return;
         }
         self.strike(end);
+        self.paths_stale = true;
         if end.number == 0 {
             for number in 1..=self.subnet.port_count(end.node) {
                 if let Some(peer) = self.peer(end.node.port(number)) {
@@ -53,6 +59,7 @@ impl Sweeper<'_> {
                 break;
             };
             self.doubt(exit);
+            self.note(exit, |notes| notes.shaky = true);
             end = self.end_port(exit);
         }
     }
@@ -88,31 +95,30 @@ impl Sweeper<'_> {
         None
     }
 
-    /// Finds the shortest route to each switch, and drops the nodes that none leads to.
+    /// Finds a short route to each switch, over a shaky link only if there is no other way, and
+    /// drops the nodes that none leads to.
     pub(super) fn find_paths(&mut self) -> Outcome {
         if !self.paths_stale {
             return Ok(());
         }
         let local = self.subnet.local;
         let mut reached = KVVec::from_elem(false, self.nodes.len(), GFP_KERNEL)?;
-        let mut queue = KVVec::with_capacity(self.switch_count + 1, GFP_KERNEL)?;
-        queue.push((local.node, local.number..=local.number, 0), GFP_KERNEL)?;
-        let mut next = 0;
-        while let Some((node, numbers, depth)) = queue.get(next).cloned() {
-            next += 1;
-            for exit in numbers.map(|number| node.port(number)) {
-                let Some(far) = self.peer(exit).filter(|_| depth < Path::MAX_HOPS) else {
-                    continue;
-                };
-                let Some(seen @ false) = reached.get_mut(far.node.index()) else {
-                    continue;
-                };
-                *seen = true;
-                if self.is_switch(far) {
-                    self.set_route(far.node, exit);
-                    let numbers = 1..=self.subnet.port_count(far.node);
-                    queue.push((far.node, numbers, depth + 1), GFP_KERNEL)?;
-                }
+        // The ports to go out of: the sound ones, and the shaky ones.
+        let mut queues = [collect([local])?, KVVec::new()];
+        let mut heads = [0; 2];
+        while let Some(exit) = take_first(&queues, &mut heads) {
+            let Some(far) = self.peer(exit) else { continue };
+            let Some(seen @ false) = reached.get_mut(far.node.index()) else {
+                continue;
+            };
+            *seen = true;
+            if !self.is_switch(far) || self.set_route(far.node, exit) >= Path::MAX_HOPS {
+                continue;
+            }
+            for exit in (1..=self.subnet.port_count(far.node)).map(|number| far.node.port(number)) {
+                let [sound, shaky] = &mut queues;
+                let queue = if self.notes(exit).shaky { shaky } else { sound };
+                queue.push(exit, GFP_KERNEL)?;
             }
         }
         let present = self.subnet.nodes().map(|(id, _)| id);
@@ -124,12 +130,13 @@ impl Sweeper<'_> {
         Ok(())
     }
 
-    /// Reaches `switch` from `via`.
-    pub(super) fn set_route(&mut self, switch: NodeId, via: PortId) {
+    /// Reaches `switch` from `via`, and returns the hops that it takes.
+    pub(super) fn set_route(&mut self, switch: NodeId, via: PortId) -> usize {
         let depth = self.node_notes(via.node).map_or(0, |notes| notes.depth) + 1;
         self.note_node(switch, |notes| {
             (notes.via, notes.depth) = (Some(via), depth)
         });
+        depth
     }
 
     /// Forgets all about a node that cannot be reached, but for its LIDs.
