@@ -57,7 +57,8 @@ pub use repair::Repair;
 pub use router::{route, Routing};
 pub use sort::sort_by_key;
 pub use tables::{
-    ForwardingTable, LinearTable, RandomEntry, RandomTable, Tables, BLOCK_LIDS, NO_PORT,
+    BlockReader, ForwardingTable, LinearTable, RandomEntry, RandomTable, Tables, BLOCK_LIDS,
+    NO_PORT,
 };
 pub use update::{BlockWrite, Update};
 pub use verify::{audit, trace, Cause, Fault, Report, Scope, Trace, Verified};

@@ -10,7 +10,7 @@ mod set;
 pub use linear::LinearTable;
 pub use random::{RandomEntry, RandomTable};
 pub(crate) use set::differences;
-pub use set::Tables;
+pub use set::{BlockReader, Tables};
 
 use crate::{Lid, Memory, Result, SwitchInfo, TableKind};
 

@@ -20,6 +20,20 @@ pub struct Tables<M: Memory> {
     blank: Array<M, u8>,
 }
 
+/// One block of every switch's table.
+pub struct BlockReader<'a, M: Memory> {
+    tables: &'a Tables<M>,
+    columns: [&'a [u8]; BLOCK_LIDS],
+}
+
+impl<M: Memory> BlockReader<'_, M> {
+    /// The entries of `switch`; [`NO_PORT`] where it has none.
+    pub fn get(&self, switch: NodeId) -> [u8; BLOCK_LIDS] {
+        let place = self.tables.place(switch).unwrap_or(usize::MAX);
+        core::array::from_fn(|lid| self.columns[lid].get(place).copied().unwrap_or(NO_PORT))
+    }
+}
+
 impl<M: Memory> Tables<M> {
     /// Empty tables for the switches of `fabric`.
     pub fn new(fabric: &Fabric<M>) -> Result<Self> {
@@ -86,6 +100,15 @@ impl<M: Memory> Tables<M> {
             }
         }
         ports
+    }
+
+    /// [`Tables::block`] for any switch. It is far quicker when many are asked for.
+    pub fn block_reader(&self, index: usize) -> BlockReader<'_, M> {
+        let first = index.min(self.block_count()) * BLOCK_LIDS;
+        BlockReader {
+            tables: self,
+            columns: core::array::from_fn(|lid| self.column(first + lid)),
+        }
     }
 
     /// The table of one switch, of the kind that it has. Fails if the routes do not fit.
