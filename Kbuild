@@ -35,5 +35,5 @@ $(call crate,iw_amso1100,iw_amso1100,drivers/infiniband/hw/amso1100/lib.rs,rdma)
 obj-$(CONFIG_INFINIBAND_FABRIC) += ib_fabric.o
 $(call crate,ib_fabric,routing,rust/routing/lib.rs,)
 # The library says no_std for cargo's sake, and Kbuild says it again.
-RUSTFLAGS_rust/routing/lib.o += -Aunused_attributes
+RUSTFLAGS_rust/routing/lib.o += -Aunused_attributes -Aclippy::duplicated_attributes
 $(call crate,ib_fabric,ib_fabric,drivers/infiniband/fabric/lib.rs,rdma routing)

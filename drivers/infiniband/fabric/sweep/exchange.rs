@@ -135,7 +135,7 @@ impl Sweeper<'_> {
         &mut self,
         (target, attribute): (Target, Attribute),
         jobs: &[J],
-        ask: impl Fn(&Self, J) -> Option<Request>,
+        mut ask: impl FnMut(&Self, J) -> Option<Request>,
         mut take: impl FnMut(&mut Self, J, Answer) -> Outcome,
     ) -> Outcome<bool> {
         if jobs.is_empty() {
@@ -146,7 +146,7 @@ impl Sweeper<'_> {
             (target, attribute),
             jobs.len(),
             &|token| job(token).map(J::port),
-            &|this, token| ask(this, job(token)?),
+            &mut |this, token| ask(this, job(token)?),
             &mut |this, token, answer| job(token).map_or(Ok(()), |job| take(this, job, answer)),
         )
     }
@@ -156,7 +156,7 @@ impl Sweeper<'_> {
         (target, attribute): (Target, Attribute),
         count: usize,
         port: &dyn Fn(usize) -> Option<PortId>,
-        ask: &dyn Fn(&Self, usize) -> Option<Request>,
+        ask: &mut dyn FnMut(&Self, usize) -> Option<Request>,
         take: &mut dyn FnMut(&mut Self, usize, Answer) -> Outcome,
     ) -> Outcome<bool> {
         let wire = self.wire;

@@ -10,7 +10,10 @@ use crate::{failure::Outcome, memory::collect, smp::Path};
 
 /// Takes the next port from the first of `queues` that has one left.
 fn take_first(queues: &[KVVec<PortId>; 2], heads: &mut [usize; 2]) -> Option<PortId> {
-    queues.iter().zip(heads).find_map(|(queue, head)| queue.get(*head).copied().inspect(|_| *head += 1))
+    queues
+        .iter()
+        .zip(heads)
+        .find_map(|(queue, head)| queue.get(*head).copied().inspect(|_| *head += 1))
 }
 
 impl Sweeper<'_> {

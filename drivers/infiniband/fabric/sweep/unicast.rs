@@ -89,13 +89,21 @@ impl Sweeper<'_> {
     }
 
     /// Writes each block that `switches` lack.
+    #[inline(never)]
     pub(super) fn write_linear(&mut self, routing: &Routing, switches: &[PortId]) -> Outcome<bool> {
+        if switches.is_empty() {
+            return Ok(true);
+        }
+        let tables = routing.tables();
+        let (mut reader, mut current) = (tables.block_reader(0), 0);
         self.exchange(
             (Agent, Attribute::LinearTable),
             &self.missing_blocks(switches)?,
             |_, (switch, block)| {
-                let ports = routing.tables().block(switch.node, block.into());
-                Some((block.into(), Some(data(ports))))
+                if current != block {
+                    (reader, current) = (tables.block_reader(block.into()), block);
+                }
+                Some((block.into(), Some(data(reader.get(switch.node)))))
             },
             |this, (switch, block), answer| {
                 this.tally.blocks += u64::from(answer.is_ok());
