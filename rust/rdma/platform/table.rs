@@ -42,6 +42,12 @@ macro_rules! new_table {
     };
 }
 
+/// Not generic, because lockdep wants one address for the name of a class.
+#[inline(never)]
+fn growth_lock() -> Result<Pin<KBox<Mutex<()>>>> {
+    KBox::pin_init(new_mutex!(()), GFP_KERNEL)
+}
+
 impl<T> Table<T> {
     #[doc(hidden)]
     pub fn new(
@@ -56,7 +62,7 @@ impl<T> Table<T> {
         }
         Ok(Self {
             leaves,
-            growing: KBox::pin_init(new_mutex!(()), GFP_KERNEL)?,
+            growing: growth_lock()?,
             name,
             class,
         })

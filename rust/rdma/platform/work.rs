@@ -54,28 +54,36 @@ impl<H: WorkHandler> Item<H> {
     }
 }
 
+/// Does what `INIT_DELAYED_WORK` does.
+///
+/// Lockdep wants one address for the name of a class, so this must not be copied into other modules.
+///
+/// # Safety
+///
+/// `slot` must be valid for writing, and `run` must suit the work item in it.
+#[inline(never)]
+unsafe fn initialise(slot: *mut bindings::delayed_work, run: bindings::work_func_t) {
+    let name = c"rdma_rs work".as_char_ptr();
+    let (work_class, timer_class) = (static_lock_class!(), static_lock_class!());
+    // SAFETY: The name and the classes are static, and the caller promises the rest.
+    unsafe {
+        let (work, timer) = (&raw mut (*slot).work, &raw mut (*slot).timer);
+        bindings::init_work_with_key(work, run, false, name, work_class.as_ptr());
+        bindings::timer_init_key(
+            timer,
+            Some(bindings::delayed_work_timer_fn),
+            bindings::TIMER_IRQSAFE,
+            name,
+            timer_class.as_ptr(),
+        );
+    }
+}
+
 impl<H: WorkHandler> Work<H> {
     /// Creates work that is not yet scheduled.
     pub fn new(handler: H) -> Result<Self> {
-        let name = c"rdma_rs work".as_char_ptr();
-        let work = Opaque::ffi_init(move |slot: *mut bindings::delayed_work| {
-            let (work_class, timer_class) = (static_lock_class!(), static_lock_class!());
-            // SAFETY: `slot` is valid for writing, the name and classes are static, and `run` gets
-            // the work item of an `Item<H>`. Together the calls are `INIT_DELAYED_WORK`.
-            unsafe {
-                let run: bindings::work_func_t = Some(Item::<H>::run);
-                let (work, timer) = (&raw mut (*slot).work, &raw mut (*slot).timer);
-                bindings::init_work_with_key(work, run, false, name, work_class.as_ptr());
-                let flags = bindings::TIMER_IRQSAFE;
-                bindings::timer_init_key(
-                    timer,
-                    Some(bindings::delayed_work_timer_fn),
-                    flags,
-                    name,
-                    timer_class.as_ptr(),
-                );
-            }
-        });
+        // SAFETY: `slot` is valid for writing, and `run` gets the work item of an `Item<H>`.
+        let work = Opaque::ffi_init(|slot| unsafe { initialise(slot, Some(Item::<H>::run)) });
         // INVARIANT: `work` is initialised just above.
         KBox::pin_init(pin_init!(Item { work <- work, handler }), GFP_KERNEL).map(Self)
     }
