@@ -96,6 +96,8 @@ impl Card {
             GFP_KERNEL,
         )?;
         card.write(Register::InterruptDisable, 1);
+        // These have a handler only while the Ethernet interface is up.
+        card.write(Register::NetworkMask, u32::MAX);
         Ok(card)
     }
 

@@ -43,8 +43,6 @@ pub(super) struct Port {
     /// The descriptors at which the card goes on. No reset takes it back to the first.
     pub(super) next_receive: Atomic<usize>,
     pub(super) next_transmit: Atomic<usize>,
-    /// The other bits of the mask register, as they were found.
-    other_masks: u32,
 }
 
 impl Port {
@@ -57,12 +55,6 @@ impl Port {
     /// A card that has been cut off can neither fetch nor store a frame.
     fn check(&self) -> Result {
         (!self.firmware.is_abandoned()).then_some(()).ok_or(EIO)
-    }
-
-    fn set_masked(&self, masked: bool) {
-        let ours = if masked { INTERRUPTS } else { 0 };
-        self.card
-            .write(Register::NetworkMask, self.other_masks | ours);
     }
 }
 
@@ -86,9 +78,7 @@ impl Ethernet {
             transmit_page: page(SZ_128M + SZ_4K)?,
             next_receive: Atomic::new(next_receive),
             next_transmit: Atomic::new(0),
-            other_masks: card.read(Register::NetworkMask) & !INTERRUPTS,
         };
-        port.set_masked(true);
         receive::publish_position(&port, port.next_receive.load(Relaxed));
         Ok(Self(Arc::new(port, GFP_KERNEL)?))
     }
@@ -174,7 +164,8 @@ impl Poller for Rings {
     }
 
     fn set_masked(&self, masked: bool) {
-        self.port.set_masked(masked);
+        let mask = if masked { u32::MAX } else { !INTERRUPTS };
+        self.port.card.write(Register::NetworkMask, mask);
     }
 
     fn reap(&self) -> bool {
