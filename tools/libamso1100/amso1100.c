@@ -96,7 +96,7 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr
 {
 	COMMAND(create_qp) command = {};
 	struct ib_uverbs_create_qp_resp reply = {};
-	struct ibv_qp *qp = calloc(1, sizeof(*qp));
+	struct ibv_qp *qp = calloc(1, sizeof(struct queue_pair));
 
 	if (!qp)
 		return NULL;

@@ -44,6 +44,13 @@ struct region {
 	int access;
 };
 
+/* ibv_qp_to_qp_ex() reads the features, which stay zero. */
+struct queue_pair {
+	struct ibv_qp_ex public;
+	uint32_t features;
+	void *xrc_domain;
+};
+
 struct provider {
 	const char *name;
 	uint32_t oldest_abi;
