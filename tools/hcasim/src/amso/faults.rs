@@ -17,8 +17,8 @@ pub struct Faults {
     /// The firmware does nothing at all.
     pub silent: bool,
     pub unplugged: bool,
-    /// Calls in revision 2 of MPA are dropped, as firmware older than that revision would.
-    /// They are otherwise answered in kind, because siw makes no others.
+    /// The firmware knows only revision 1 of MPA, and drops calls in revision 2.
+    /// It otherwise calls in revision 2 and answers in kind, which is what siw needs.
     pub mpa1: bool,
     /// A word to put in the next reply, and where.
     pub patch: Option<(usize, u32)>,

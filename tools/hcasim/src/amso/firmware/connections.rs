@@ -88,8 +88,11 @@ impl Qp {
             around.tcp.send(
                 &mut connection,
                 &Greeting {
+                    rejects: false,
+                    read_limits: around
+                        .speaks_mpa2
+                        .then_some((self.inbound_reads as u16, self.outbound_reads as u16)),
                     private_data,
-                    ..Greeting::default()
                 }
                 .encode(Kind::Request),
             );

@@ -216,6 +216,7 @@ impl Firmware {
             regions: &mut self.regions,
             dma,
             reports: &mut self.reports,
+            speaks_mpa2,
         };
         self.qps.entries.values_mut().for_each(|qp| qp.run(around));
         self.tcp.poll();

@@ -37,6 +37,7 @@ pub struct Surroundings<'a> {
     pub regions: &'a mut Regions,
     pub dma: &'a Dma,
     pub reports: &'a mut Vec<Report>,
+    pub speaks_mpa2: bool,
 }
 
 pub struct WorkQueue {
