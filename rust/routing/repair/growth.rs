@@ -73,7 +73,7 @@ impl<M: Memory> Matching<'_, M> {
                     .loads
                     .reprice_for(3, expected.min(paths.loads.busiest().into()) as u32);
                 paths.pass(&targets, tables, progress, |paths, _| {
-                    Ok(paths.improve(toll))
+                    Ok(paths.improve(|_, _| true, toll))
                 })?;
             }
         }

@@ -141,13 +141,19 @@ impl<M: Memory> Paths<'_, M> {
             true => (2 * SMALL_WORK / work).clamp(6, 24),
             false => 2,
         };
+        // In a large fabric, only those routes move that cross a channel above the bound.
+        let may_move = |paths: &Self, switch| {
+            let above = |channel: usize| u64::from(paths.loads.routes()[channel]) > bound;
+            let exit = paths.exit(switch).filter(|_| paths.flow(switch) > 0);
+            work < LARGE_WORK || exit.is_some_and(|exit| paths.path(exit).any(above))
+        };
         for pass in 0..passes {
             if u64::from(self.loads.busiest()) <= bound {
                 break;
             }
             self.loads.reprice((3 + 3 * pass / passes) as u32);
             self.pass(&targets, tables, progress, |paths, _| {
-                Ok(paths.improve(|_, _, _| Some(0)))
+                Ok(paths.improve(may_move, |_, _, _| Some(0)))
             })?;
         }
         Ok(())

@@ -9,12 +9,16 @@ use super::{paths::UNREACHED, Paths};
 use crate::Memory;
 
 impl<M: Memory> Paths<'_, M> {
-    /// Offers a move to each switch, nearest first, and returns whether any took it. The paths in
+    /// Offers a move to each switch that `may_move`, nearest first, and returns whether any took it. The paths in
     /// hand must be sound, and counted in the loads.
     ///
     /// `toll` is given a switch and a channel. It says how much each route must gain by that move,
     /// or forbids it.
-    pub(crate) fn improve(&mut self, toll: impl Fn(&Self, usize, usize) -> Option<u64>) -> bool {
+    pub(crate) fn improve(
+        &mut self,
+        may_move: impl Fn(&Self, usize) -> bool,
+        toll: impl Fn(&Self, usize, usize) -> Option<u64>,
+    ) -> bool {
         self.costs.fill(UNREACHED);
         self.costs[self.home] = 0;
         for index in (0..self.order.len()).rev() {
@@ -26,6 +30,9 @@ impl<M: Memory> Paths<'_, M> {
         for index in (0..self.order.len()).rev() {
             let switch = self.order[index] as usize;
             self.update_cost(switch);
+            if !may_move(self, switch) {
+                continue;
+            }
             if let Some((channel, toll)) = self.best_move(switch, &toll) {
                 moved |= self.try_move(switch, channel, toll);
             }

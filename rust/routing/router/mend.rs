@@ -6,7 +6,7 @@ use super::{Paths, HOP};
 use crate::{
     graph::{Graph, Target, NONE},
     memory::Array,
-    Memory, Progress, Result, Stage, Tables, NO_PORT,
+    Memory, Progress, Result, Stage, Tables, BLOCK_LIDS, NO_PORT,
 };
 
 /// The cost of changing an entry whose path is sound: more than any detour.
@@ -50,14 +50,16 @@ impl<M: Memory> Mender<M> {
         let peak = paths.loads.busiest().max(graph.hosts.iter().sum());
         paths.loads.reprice_for(STEEPNESS, peak);
         for (done, &target) in graph.targets.iter().enumerate() {
-            progress.step(Stage::Repairing, done, graph.targets.len())?;
             let (moved, column) = (moved(target), tables.column(target.lid()));
-            if moved
+            let broken = moved
                 || self
                     .suspects
                     .iter()
-                    .any(|&s| at_fault(paths, target, column, s))
-            {
+                    .any(|&s| at_fault(paths, target, column, s));
+            if broken || done % BLOCK_LIDS == 0 {
+                progress.step(Stage::Repairing, done, graph.targets.len())?;
+            }
+            if broken {
                 paths.apart_from_siblings(target, tables, |paths, column| {
                     match !moved && self.patch(paths, target, column)? {
                         true => Ok(()),
@@ -138,11 +140,10 @@ impl<M: Memory> Mender<M> {
         })?;
         paths.count(1);
         if target.is_host() {
+            let kept = |paths: &Paths<'_, M>, switch: usize| paths.exits[switch] == former[switch];
             paths.improve(
-                |paths, switch, _| match paths.exits[switch] == former[switch] {
-                    true => (!sound[switch] && paths.flow(switch) > 0).then_some(CHANGE),
-                    false => Some(0),
-                },
+                |paths, switch| !kept(paths, switch) || (!sound[switch] && paths.flow(switch) > 0),
+                |paths, switch, _| Some(if kept(paths, switch) { CHANGE } else { 0 }),
             );
         }
         paths.write(target, column);

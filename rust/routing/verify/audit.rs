@@ -69,7 +69,9 @@ impl<'a, M: Memory> Audit<'a, M> {
         let mut fates = Array::<M, _>::filled(tables.switches().len(), Fate::Unknown)?;
         let (mut path, mut arriving) = (Array::new(), Array::<M, _>::new());
         for index in 0..self.report.wiring.destinations.len() {
-            let destination = self.start(index, progress)?;
+            let destinations = &self.report.wiring.destinations;
+            progress.step(Stage::Verifying, index, destinations.len())?;
+            let destination = destinations[index];
             if destination.port == 0 && scope == Scope::HostToHost {
                 continue;
             }
@@ -153,11 +155,5 @@ impl<'a, M: Memory> Audit<'a, M> {
             }
         }
         Ok(())
-    }
-
-    pub(super) fn start(&self, index: usize, progress: &mut dyn Progress) -> Result<Destination> {
-        let destinations = &self.report.wiring.destinations;
-        progress.step(Stage::Verifying, index, destinations.len())?;
-        Ok(destinations[index])
     }
 }

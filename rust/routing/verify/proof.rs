@@ -102,8 +102,11 @@ impl<M: Memory> Audit<'_, M> {
         };
         let (mut affected, mut sources) = (Array::<M, usize>::new(), Array::<M, _>::new());
         let mut listed = Array::<M, _>::filled(tables.switches().len(), usize::MAX)?;
-        for index in 0..old.report().wiring.destinations.len() {
-            let to = self.start(index, progress)?;
+        let destinations = &old.report().wiring.destinations;
+        for (index, &to) in destinations.iter().enumerate() {
+            if index % BATCH == 0 || !affected.is_empty() {
+                progress.step(Stage::Verifying, index, destinations.len())?;
+            }
             let Report {
                 turns,
                 wiring,

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
-"""Measures fabricctl beside OpenSM, as Documentation/fabricctl.rst describes."""
+"""Measures fabricctl beside OpenSM, as Documentation/routing.rst describes."""
 
 import argparse
 import json
@@ -15,7 +15,7 @@ from baseline import FABRICCTL, Result, baseline
 from results import CHECKOUT, record
 
 SAMPLES = CHECKOUT.parent / "shared/fabrics"
-GENERAL = "minhop updn+roots dfsssp nue"
+GENERAL = "minhop updn+roots dnup dor dfsssp nue"
 TREE = f"ftree+roots {GENERAL}"
 
 
@@ -56,6 +56,9 @@ ROWS = [
     ),
     Row("ndr-582", GENERAL, sample="ndr-582.topo"),
     Row("qdr-145", GENERAL, sample="qdr-145.topo"),
+    # Cabled in order, which suits OpenSM's dor.
+    Row("mesh-256", GENERAL, "mesh 8x8"),
+    Row("hypercube-256", GENERAL, "torus 2x2x2x2x2x2"),
     # 47,824 of the 49,151 LIDs, for fabricctl alone.
     Row("tree-43904", "", "tree --radix 56 --levels 3"),
     Row("repair-11664", "ftree+roots", "tree --levels 3", "tree-11664.net", repair=True),

@@ -48,18 +48,14 @@ impl Draw {
                 " The tables are NOT SAFE."
             }
         );
+        let name = self.routed.source.topology.file_name();
+        let name = name.filter(|&name| name != "-");
         let picture = Picture {
             topology: &subnet.topology,
             load: &|end| report.load(subnet.port(end)).into(),
             bound: summary.lower_bound,
             busiest: summary.busiest_link.into(),
-            title: &self
-                .routed
-                .source
-                .topology
-                .file_name()
-                .unwrap_or_default()
-                .to_string_lossy(),
+            title: &name.map_or("Fabric".into(), |name| name.to_string_lossy()),
             subtitle: &subtitle,
         };
         output::emit(self.out.as_deref(), |out| picture.write(out))?;
