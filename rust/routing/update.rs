@@ -26,6 +26,7 @@ pub struct BlockWrite {
 /// The first round clears each old entry that takes part in a turn that the new plan forbids, so
 /// it only removes routes from the old tables. After it, every turn that any mixture of old and
 /// new entries can make is one that the plan allows. It also fills the switches that are new.
+/// Make the ports of new links active only after it.
 ///
 /// A switch that has no cable gets no writes, and counts as new when it returns.
 pub struct Update<M: Memory> {

@@ -114,6 +114,18 @@ opensm_loads() {
 	done
 }
 
+busiest() {
+	fabricctl "$@" | sed -n 's/^Busiest link: \([0-9]*\).*/\1/p'
+}
+
+# no_worse ENGINE ARGUMENT...: OpenSM's best loop-free engine for the fabric does not beat us.
+no_worse() {
+	fabric "${@:2}"
+	simulate -R "$1"
+	prints '^Verdict: safe' fabricctl check --scope hosts fabric .
+	test "$(busiest route fabric)" -le "$(busiest check --scope hosts fabric .)"
+}
+
 families=(
 	"tree --radix 8 --levels 3"
 	"tree --radix 8 --levels 3 --shuffle --fail 12"
@@ -133,6 +145,15 @@ check "both find the credit loop in a ring routed clockwise" all_clockwise
 check "both count the routes that a missing entry loses" lost_routes
 check "both find the credit loop in OpenSM's minhop on a torus" opensm_loops
 check "both accept OpenSM's ftree on a tree" opensm_does_not_loop
+while read -ra arguments; do
+	check "no worse than OpenSM's ${arguments[*]}" no_worse "${arguments[@]}"
+done <<-EOF
+	dor mesh 5x4
+	dor torus 3x3x3 --hosts 1
+	ftree tree --hosts 5 --level 7:3:1 --shuffle
+	dfsssp tree --radix 6 --levels 3 --fail 3 --shuffle
+	nue irregular --switches 20 --links 40 --shuffle
+EOF
 for sample in "$samples"/*.{topo,ports}; do
 	[[ ! -e $sample ]] || check "ibdmchk accepts our tables: ${sample##*/}" good_tables "$sample"
 done

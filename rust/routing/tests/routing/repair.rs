@@ -42,7 +42,24 @@ fn replay(old: (&Fabric, &Routing), fabric: &Fabric, repair: &Repair<Heap>, dice
             );
         }
     }
-    for round in repair.update.rounds() {
+    // New links carry nothing until the first round is complete.
+    let mut early = fabric.try_clone().unwrap();
+    let was = |port: PortId| {
+        Some(
+            old.0
+                .find_node(fabric.node(port.node)?.guid())?
+                .port(port.number),
+        )
+    };
+    for (a, b) in fabric.links() {
+        if was(a)
+            .zip(was(b))
+            .is_none_or(|(a, b)| old.0.peer(a) != Some(b))
+        {
+            early.unlink(a);
+        }
+    }
+    for (round, fabric) in repair.update.rounds().into_iter().zip([&early, fabric]) {
         let mut writes: Vec<_> = round.iter().map(|block| (dice.seed(), block)).collect();
         writes.sort_by_key(|write| write.0);
         for some in writes.chunks(writes.len().div_ceil(4).max(1)) {

@@ -2,7 +2,7 @@
 
 //! The verifier, on tables that have been spoiled.
 
-use routing::{audit, generate, trace, Cause, Error, Scope, Unwatched, Verified, NO_PORT};
+use routing::{audit, generate, trace, Cause, Error, PortId, Scope, Unwatched, Verified, NO_PORT};
 
 use crate::{fabrics::*, oracle};
 
@@ -13,8 +13,13 @@ fn the_verifier_agrees_with_the_oracle_on_spoiled_tables() {
         let fabric = random(dice);
         let mut tables = route(&fabric).tables().try_clone().unwrap();
         let parts = oracle::parts(&fabric);
+        // No route leads to a switch that is alone.
+        let joined = |node| parts.values().filter(|&part| *part == parts[&node]).count() > 1;
+        let reached = |&(_, owner): &(_, PortId)| owner.number != 0 || joined(owner.node);
         for _ in 0..dice.roll(1..=2) {
-            let (lid, owner) = dice.pick(oracle::lids(&fabric)).unwrap();
+            let Some((lid, owner)) = dice.pick(oracle::lids(&fabric).filter(reached)) else {
+                return;
+            };
             let home = fabric.attachment(owner).unwrap().node;
             let (switch, node) = dice
                 .pick(fabric.switches().filter(|s| parts[&s.0] == parts[&home]))
