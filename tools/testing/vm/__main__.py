@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 from . import TOP, Failure, options
 from .guest import Guest
+from .ipxe import ipxe_machine
 from .kernel import Kernel
 from .simulator import simulator
 
@@ -39,8 +40,10 @@ def run(chosen: Namespace) -> int:
             command = [str(TOP / "build/bin/fabricctl"), "generate", *chosen.generate.split()]
             chosen.topology.write_bytes(subprocess.check_output(command))
         if chosen.hca:
-            models = [adapter.model for adapter in chosen.hca]
+            models = [adapter.model for adapter in chosen.hca] + chosen.ipxe
             stack.enter_context(simulator(directory, models, chosen.topology, chosen.capture))
+        if chosen.ipxe:
+            stack.enter_context(ipxe_machine(chosen, directory))
         return Guest(chosen, kernel, directory).boot()
 
 

@@ -17,6 +17,7 @@ DRIVERS = {
     "amso1100": {"rust": ("iw_amso1100", "iw_amso1100")},
 }
 MOST_ADAPTERS = 8
+IPXE_MODELS = ("hermon", "arbel", "sinai")
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,13 @@ def adapters(text: str) -> list[Adapter]:
     if text.count(",") >= MOST_ADAPTERS:
         raise argparse.ArgumentTypeError(f"a guest takes at most {MOST_ADAPTERS} adapters")
     return [] if text == "none" else [adapter(part) for part in text.split(",")]
+
+
+def ipxe_models(text: str) -> list[str]:
+    models = text.split(",")
+    if not set(models) <= set(IPXE_MODELS):
+        raise argparse.ArgumentTypeError(f"iPXE drives only {', '.join(IPXE_MODELS)}")
+    return models
 
 
 def existing_file(text: str) -> Path:
@@ -86,6 +94,15 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
         metavar="FILE",
         help="write the kernel's log here (build/kernel.log)",
     )
+    add(
+        "--ipxe",
+        type=ipxe_models,
+        default=[],
+        metavar="MODEL,...",
+        help="the adapters of a second machine, which runs iPXE. The guest finds its console in "
+        "/run/vm/ipxe.log",
+    )
+    add("--ipxe-script", type=existing_file, metavar="FILE", help="what that machine runs")
     add("--append", default="", metavar="TEXT", help="more kernel parameters")
     add("--memory", type=int, default=2048, metavar="MIB", help="(%(default)s)")
     add("--timeout", type=float, metavar="SECONDS", help="fail if the guest runs for longer")
@@ -96,4 +113,6 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     chosen = parser.parse_args(argv)
     if chosen.nic and all(adapter.model != "amso1100" for adapter in chosen.hca):
         parser.error("--nic needs an amso1100, without which there is no Ethernet segment")
+    if bool(chosen.ipxe) != bool(chosen.ipxe_script) or (chosen.ipxe and not chosen.hca):
+        parser.error("--ipxe and --ipxe-script need each other, and an adapter in the guest")
     return chosen
