@@ -10,6 +10,7 @@ mod completion;
 mod dma;
 mod irq;
 mod layout;
+mod locks;
 mod mmio;
 pub mod pci;
 mod ranges;

@@ -5,6 +5,17 @@
 set -uo pipefail
 checks=0 failures=0
 
+# report NAME STATUS [COMMENT]: the outcome of one test.
+report() {
+	checks=$((checks + 1))
+	if (($2 == 0)); then
+		echo "ok $checks - $1${3:+ # $3}"
+	else
+		failures=$((failures + 1))
+		echo "not ok $checks - $1 # status $2${3:+ after $3}"
+	fi
+}
+
 # check NAME COMMAND...: one test. COMMAND may be a function, whose first failing
 # line fails the test. Its output is shown only then.
 check() {
@@ -13,14 +24,8 @@ check() {
 	log=$(mktemp)
 	(set -e; "$@") </dev/null >"$log" 2>&1
 	status=$?
-	checks=$((checks + 1))
-	if ((status == 0)); then
-		echo "ok $checks - $name # $((SECONDS - start)) s"
-	else
-		failures=$((failures + 1))
-		echo "not ok $checks - $name # status $status after $((SECONDS - start)) s"
-		tail -n 40 "$log" | sed 's/^/#   /'
-	fi
+	report "$name" "$status" "$((SECONDS - start)) s"
+	((status == 0)) || tail -n 40 "$log" | sed 's/^/#   /'
 	rm -f "$log"
 }
 

@@ -36,7 +36,7 @@ macro_rules! new_table {
     ($capacity:expr) => {
         $crate::platform::Table::new(
             $capacity,
-            ::kernel::optional_name!(),
+            $crate::lock_name!(),
             ::kernel::static_lock_class!(),
         )
     };

@@ -20,6 +20,7 @@ use crate::{
         NodeDescription,
         Port, //
     },
+    new_mutex,
     platform::pci::Function,
 };
 use core::{
@@ -32,7 +33,6 @@ use kernel::{
         to_result, //
     },
     fmt::Write,
-    new_mutex,
     prelude::*,
     str::{
         CString,

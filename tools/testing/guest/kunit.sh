@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
 # Each module runs its KUnit suites as it loads. This reports every case as a test.
-# vm: --kernel debug --hca none
+# vm: --kernel debug --hca none --append kunit.enable=1
 
 # shellcheck source=tools/testing/lib.sh
 . tools/testing/lib.sh
@@ -11,6 +11,7 @@ modules=("${modules[@]##*/}")
 dmesg --clear # The kernel has run suites of its own.
 check "every module loads" modprobe -a "${modules[@]%.ko}"
 
+dmesg --notime | grep -E 'Subtest|ok [0-9]' >/tmp/log
 cases=0
 while IFS= read -r line; do
 	if [[ $line =~ \#\ Subtest:\ (.*) ]]; then
@@ -19,8 +20,9 @@ while IFS= read -r line; do
 		cases=$((cases + 1))
 		verdict=${BASH_REMATCH[1]} name=${BASH_REMATCH[2]}
 		[[ $name != *"# SKIP"* ]] || verdict=skipped
-		check "$group: $name" test "$verdict" = ok
+		test "$verdict" = ok
+		report "$group: $name" $?
 	fi
-done < <(dmesg --notime)
+done </tmp/log
 check "KUnit ran" test "$cases" -gt 0
 finish

@@ -16,6 +16,7 @@ from .qemu import Qemu, escaped
 
 PARAMETERS = (
     "console=hvc0 loglevel=7 panic=-1 oops=panic mitigations=off no_timer_check tsc=reliable"
+    " kunit.enable=0"
 )
 
 

@@ -8,10 +8,10 @@ mod chains;
 
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Arc, Mutex},
+    sync::{Arc, Mutex},
 };
 use rdma::{
-    layout,
+    layout, new_mutex,
     platform::{DmaView, Layout},
 };
 

@@ -7,8 +7,9 @@ use core::ops::Range;
 use kernel::{
     bitmap::BitmapVec,
     prelude::*,
-    sync::{new_mutex, Arc, Mutex},
+    sync::{Arc, Mutex},
 };
+use rdma::new_mutex;
 
 use crate::icm;
 

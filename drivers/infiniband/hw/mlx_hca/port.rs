@@ -9,12 +9,12 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
-        new_mutex, Mutex,
+        Mutex,
     },
 };
 use rdma::{
     ib::{Gid, Guid, Lid, Mtu, NodeDescription, PKey, Port, PortState},
-    layout,
+    layout, new_mutex,
     platform::{Layout, Words},
     verbs::{Link, PortAttributes, PortChange},
 };

@@ -4,13 +4,14 @@
 
 use core::marker::PhantomData;
 
+use crate::new_mutex;
 use kernel::{
     bindings,
     device::Core,
     driver::{DriverLayout, RegistrationOps},
     pci,
     prelude::*,
-    sync::{new_mutex, Arc, Completion, Mutex},
+    sync::{Arc, Completion, Mutex},
     types::{ForeignOwnable, Opaque},
 };
 

@@ -12,11 +12,12 @@ use kernel::{
     sync::{
         atomic::{Atomic, Relaxed},
         barrier::{dma_mb, Read},
-        new_condvar, new_mutex, new_spinlock_irq, Arc, CondVar, Mutex, SpinLockIrq,
+        new_condvar, Arc, CondVar, Mutex, SpinLockIrq,
     },
     time::Delta,
 };
 use rdma::{
+    new_mutex, new_spinlock_irq,
     platform::{Completion, DmaBlock},
     verbs::DeviceEvents,
 };

@@ -13,9 +13,12 @@ use kernel::{
     cpu::nr_cpu_ids,
     prelude::*,
     str::CString,
-    sync::{new_mutex, Arc, Mutex, SetOnce},
+    sync::{Arc, Mutex, SetOnce},
 };
-use rdma::platform::{Irq, IrqHandler, Mmio, Vectors};
+use rdma::{
+    new_mutex,
+    platform::{Irq, IrqHandler, Mmio, Vectors},
+};
 
 use super::{
     event::{wanted_events, Dispatcher},

@@ -7,9 +7,9 @@ use core::ops::Range;
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
-    sync::{new_mutex, Arc, Mutex},
+    sync::{Arc, Mutex},
 };
-use rdma::platform::DmaView;
+use rdma::{new_mutex, platform::DmaView};
 
 use super::{map, Area, Memory, Region, MAP_ICM, UNMAP_ICM};
 use crate::command::Commands;

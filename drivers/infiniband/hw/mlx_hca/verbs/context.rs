@@ -5,9 +5,12 @@
 use kernel::{
     prelude::*,
     rbtree::RBTree,
-    sync::{new_mutex, Arc, Mutex},
+    sync::{Arc, Mutex},
 };
-use rdma::verbs::{Access, Caching, Mapped, Mapping, Umem, UserContext, UserData};
+use rdma::{
+    new_mutex,
+    verbs::{Access, Caching, Mapped, Mapping, Umem, UserContext, UserData},
+};
 
 use super::{
     records::RECORDS_PER_PAGE, DataPath, Device, Place, User, Verbs, RECORD_PAGE_SIZE, RECORD_SIZE,

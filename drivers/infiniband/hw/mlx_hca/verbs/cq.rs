@@ -14,10 +14,10 @@ pub use self::{
 
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Arc, Mutex},
+    sync::{Arc, Mutex},
 };
 use rdma::{
-    layout,
+    layout, new_mutex,
     platform::Layout,
     verbs::{Access, Arm, CompletionQueue, Completions, CqInit},
 };

@@ -11,10 +11,11 @@ pub use self::context::{Changes, Paths, QpContext, QpDraft};
 
 use kernel::{
     prelude::*,
-    sync::{new_mutex, Arc, Mutex},
+    sync::{Arc, Mutex},
 };
 use rdma::{
     ib::Port,
+    new_mutex,
     verbs::{
         AccessFlags, QpAttributes, QpCapacity, QpChange, QpHandle, QpInit, QpType, QueuePair,
         ReceiveRequests, SendRequests, Transition,

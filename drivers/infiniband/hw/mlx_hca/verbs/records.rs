@@ -9,10 +9,13 @@ use kernel::{
     prelude::*,
     sync::{
         barrier::{dma_mb, Write},
-        new_mutex, Arc, Mutex,
+        Arc, Mutex,
     },
 };
-use rdma::platform::{DmaBlock, DmaView};
+use rdma::{
+    new_mutex,
+    platform::{DmaBlock, DmaView},
+};
 
 use super::{DataPath, Places};
 use crate::{command::Undo, Hca};

@@ -11,11 +11,11 @@ use kernel::{
     sync::{
         atomic::{Atomic, Relaxed},
         barrier::{dma_mb, mb, Write},
-        new_spinlock_irq, Arc, SpinLockIrq,
+        Arc, SpinLockIrq,
     },
 };
 use rdma::{
-    layout,
+    layout, new_spinlock_irq,
     platform::{DmaPages, Layout, Mmio},
     verbs::{Arm, Completion, Completions, QpHandle, Status},
 };

@@ -2,12 +2,10 @@
 
 //! Posting to the kernel's QPs.
 
-use kernel::{
-    prelude::*,
-    sync::{new_spinlock_irq, SpinLockIrq},
-};
+use kernel::{prelude::*, sync::SpinLockIrq};
 use rdma::{
     ib::Port,
+    new_spinlock_irq,
     platform::DmaPages,
     verbs::{
         Destination, QpAttributes, QpInit, QpState, QpType, ReceiveRequests, SendFlag, SendRequest,

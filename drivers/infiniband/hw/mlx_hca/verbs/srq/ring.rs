@@ -7,9 +7,9 @@
 
 use kernel::{
     prelude::*,
-    sync::{new_spinlock_irq, Arc, SpinLockIrq},
+    sync::{Arc, SpinLockIrq},
 };
-use rdma::{platform::DmaPages, verbs::ReceiveRequests};
+use rdma::{new_spinlock_irq, platform::DmaPages, verbs::ReceiveRequests};
 
 use crate::verbs::{
     wqe::{self, SRQ_HEADER},
