@@ -194,13 +194,14 @@ def during_sweep(host: str) -> None:
 
 
 def storm() -> None:
-    """Searches of every pair of ports overflow their queue, and hold up nothing else."""
+    """Searches of every pair of ports overflow one port's share, and shut out nothing else."""
     flood, before = umad.Agent(far_port, 1), near_port.manager_status()["sa_overflows"]
     search = PATH.request(GET, mtu=GREATER | 5)
 
     def overflows() -> bool:
         flood.send(flood.packet(far_port.sm_lid, search) for _ in range(100))
         serves()
+        assert near.table(NODE)
         return near_port.manager_status()["sa_overflows"] > before
 
     until(overflows)
@@ -219,6 +220,7 @@ def partitions(friend: str, stranger: str) -> None:
     others: dict[str, Value] = {"sgid": gid_of(friend), "dgid": gid_of(stranger)}
     same(trusted.table(PATH, **others), [])
     same(near.get(PATH, **others)["pkey"], 0x8020)
+    same(far.table(PATH, sgid=gid_of(friend), dgid=gid_of(friend), pkey=0x8020), [])
 
     same(column(far.table(MEMBER), "pkey"), {0xFFFF, 0x8010})
     same(column(near.table(MEMBER), "pkey"), {0xFFFF, 0x8010, 0x8020})

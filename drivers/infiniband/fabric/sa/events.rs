@@ -98,8 +98,11 @@ pub(super) struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    /// A trap, if its issuer is a port of the subnet.
+    /// A trap, if its issuer is a port of the subnet and does not pose as the manager.
     pub(super) fn trap(subnet: &'a Subnet, trap: &attributes::Notice) -> Option<Self> {
+        if trap.generic() && (Notice::PORT_CAME..=Notice::GROUP_DELETED).contains(&trap.number()) {
+            return None;
+        }
         let port = subnet.port_by_lid(trap.issuer())?;
         let gid = gid(subnet, subnet.guid(port)?);
         let notice = Notice::zeroed().with_trap(padded(trap.bytes()));

@@ -42,6 +42,8 @@ struct Group {
     members: KVVec<Membership>,
     /// Whether it is the broadcast group of a partition, which needs no member to exist.
     is_permanent: bool,
+    /// The port whose share it counts against.
+    creator: Option<Guid>,
 }
 
 impl Group {
@@ -180,7 +182,7 @@ impl Groups {
         for partition in partitions.iter().filter(|partition| partition.ipoib) {
             let record = Member::broadcast(partition);
             let index = self.by_mgid.get(&record.mgid()).copied();
-            let index = index.or_else(|| self.create(record).ok());
+            let index = index.or_else(|| self.create(record, None).ok());
             match index.and_then(|index| self.group(index)) {
                 Some(group) => {
                     group.record = record.with_mlid(group.record.mlid());
@@ -211,10 +213,19 @@ impl Groups {
     }
 
     /// Makes a group with no members at the lowest free LID. One with no MGID is given one.
-    fn create(&mut self, mut record: Member) -> Answer<usize> {
+    fn create(&mut self, mut record: Member, creator: Option<Guid>) -> Answer<usize> {
         let free = self.slots.iter().position(|slot| slot.group.is_none());
         let index = free.unwrap_or(self.slots.len());
         Status::NO_RESOURCES.unless(index < self.capacity)?;
+        if creator.is_some() {
+            // One port gets a quarter, and the last LIDs are kept for broadcast groups.
+            let own = self
+                .groups()
+                .filter(|group| group.creator == creator)
+                .count();
+            let for_ports = self.capacity - self.capacity / 32;
+            Status::NO_RESOURCES.unless(own < self.capacity.div_ceil(4) && index < for_ports)?;
+        }
         if index == self.slots.len() {
             self.slots.push(Slot::default(), GFP_KERNEL)?;
         }
@@ -231,6 +242,7 @@ impl Groups {
                 record,
                 members: KVVec::new(),
                 is_permanent: false,
+                creator,
             });
         }
         self.announce(&record, true);

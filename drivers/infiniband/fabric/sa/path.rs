@@ -138,7 +138,7 @@ impl PathQuery {
         }
         for source in asker.visible(from.ports) {
             for destination in asker.visible(to.ports) {
-                self.find_between(asker.subnet, (from, source), (to, destination), table)?;
+                self.find_between(asker, (from, source), (to, destination), table)?;
             }
         }
         Ok(())
@@ -193,13 +193,14 @@ impl PathQuery {
     /// Where ports have several LIDs, their first ones are paired, then their second, and so on.
     fn find_between(
         &self,
-        subnet: &Subnet,
+        asker: &Asker<'_>,
         (from, source): (End, PortId),
         (to, destination): (End, PortId),
         table: &mut Table,
     ) -> Answer {
+        let subnet = asker.subnet;
         let (Some(path), Some(sources), Some(destinations)) = (
-            self.between(subnet, source, destination),
+            self.between(asker, source, destination),
             from.lids(subnet, source),
             to.lids(subnet, destination),
         ) else {
@@ -221,11 +222,15 @@ impl PathQuery {
             .try_for_each(|path| table.push(&path))
     }
 
-    /// What all paths between two ports have in common, if they share a partition.
-    fn between(&self, subnet: &Subnet, source: PortId, destination: PortId) -> Option<Path> {
-        let template = &self.template;
+    /// What all paths between two ports have in common, if they share a partition that the
+    /// asker may know of.
+    fn between(&self, asker: &Asker<'_>, source: PortId, destination: PortId) -> Option<Path> {
+        let (subnet, template) = (asker.subnet, &self.template);
         let asked = self.field(PKEY, template.pkey());
-        let is_asked = |key: &u16| asked.is_none_or(|asked| same_partition(asked, *key));
+        let is_asked = |&key: &u16| {
+            asked.is_none_or(|asked| same_partition(asked, key))
+                && (asker.is_trusted || asker.sees_partition(key))
+        };
         let (own, theirs) = (Keys::of(subnet, source), Keys::of(subnet, destination));
         let pkey = match source == destination {
             true => own.iter().find(is_asked),

@@ -30,46 +30,82 @@ use super::{
     service::{Letter, Service},
 };
 
-const MAX_CHANGES: usize = 4096;
-const MAX_SEARCHES: usize = 256;
+const MAX_CHANGES: Capacity = Capacity {
+    total: 4096,
+    share: 128,
+};
+const MAX_SEARCHES: Capacity = Capacity {
+    total: 256,
+    share: 16,
+};
 /// The longest that a join waits for the switches, as it would during a sweep.
 const LONGEST_HOLD: Delta = Delta::from_millis(100);
+
+/// How many requests may wait.
+#[derive(Clone, Copy)]
+struct Capacity {
+    total: usize,
+    /// From one LID, so that no host shuts out the others.
+    share: u8,
+}
+
+/// Requests count until they have been served, also once the worker has taken them.
+struct Waiting {
+    letters: KVVec<Letter>,
+    total: usize,
+    by_lid: KVVec<u8>,
+}
 
 /// Requests that wait for a worker.
 #[pin_data]
 struct Queue {
     #[pin]
-    letters: Mutex<KVVec<Letter>>,
-    /// How many more it takes. Those that the worker has taken count until they are served.
-    room: Atomic<isize>,
+    waiting: Mutex<Waiting>,
+    capacity: Capacity,
     is_stopped: Atomic<bool>,
 }
 
 impl Queue {
-    fn new(capacity: usize) -> Result<Arc<Self>> {
+    fn new(capacity: Capacity) -> Result<Arc<Self>> {
+        let waiting = Waiting {
+            letters: KVVec::new(),
+            total: 0,
+            by_lid: KVVec::from_elem(0, routing::Lid::MAX.index() + 1, GFP_KERNEL)?,
+        };
         let queue = pin_init!(Self {
-            letters <- new_mutex!(KVVec::new()),
-            room: Atomic::new(capacity as isize),
+            waiting <- new_mutex!(waiting),
+            capacity,
             is_stopped: Atomic::new(false),
         });
         Arc::pin_init(queue, GFP_KERNEL)
     }
 
     fn push(&self, letter: Letter) -> bool {
-        let mut letters = self.letters.lock();
-        let is_queued = self.room.load(Relaxed) > 0 && letters.push(letter, GFP_KERNEL).is_ok();
-        self.room.add(-isize::from(is_queued), Relaxed);
+        let waiting = &mut *self.waiting.lock();
+        let Some(own) = waiting.by_lid.get_mut(usize::from(letter.peer.lid.0)) else {
+            return false;
+        };
+        let is_queued = *own < self.capacity.share
+            && waiting.total < self.capacity.total
+            && waiting.letters.push(letter, GFP_KERNEL).is_ok();
+        *own += u8::from(is_queued);
+        waiting.total += usize::from(is_queued);
         is_queued
     }
 
     fn drain(&self, mut serve: impl FnMut(Letter)) {
-        let letters = core::mem::take(&mut *self.letters.lock());
+        let letters = core::mem::take(&mut self.waiting.lock().letters);
         for letter in letters {
+            let lid = usize::from(letter.peer.lid.0);
             if !self.is_stopped.load(Relaxed) {
                 serve(letter);
             }
-            self.room.add(1, Relaxed);
             might_sleep();
+            let waiting = &mut *self.waiting.lock();
+            waiting.total -= 1;
+            if let Some(own) = waiting.by_lid.get_mut(lid) {
+                *own -= 1;
+            }
         }
     }
 }
@@ -114,7 +150,7 @@ struct Lane<H: WorkHandler> {
 }
 
 impl<H: WorkHandler> Lane<H> {
-    fn new(capacity: usize, worker: impl FnOnce(Arc<Queue>) -> H) -> Result<Self> {
+    fn new(capacity: Capacity, worker: impl FnOnce(Arc<Queue>) -> H) -> Result<Self> {
         let queue = Queue::new(capacity)?;
         let work = Work::new(worker(queue.clone()))?;
         Ok(Self { queue, work })

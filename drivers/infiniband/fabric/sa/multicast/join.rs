@@ -65,7 +65,7 @@ impl Groups {
                 )?;
                 index
             }
-            None => self.create(self.design(port, query)?)?,
+            None => self.create(self.design(port, query)?, Some(port.guid))?,
         };
         let joined = self.admit(index, port, &query.template);
         joined.inspect_err(|_| self.delete_if_unneeded(index))
@@ -256,9 +256,9 @@ mod tests {
     }
 
     #[test]
-    fn lids_run_out_and_are_used_again() {
+    fn a_port_has_a_share_of_the_lids_and_may_use_them_again() {
         let mut groups = Groups::new();
-        groups.capacity = 2;
+        groups.capacity = 8;
         let unnamed = creating([0; 16], 1);
         let created = [(); 3].map(|()| groups.join(&port(1), &unnamed));
         let [first, second, third] = created.map(|it| it.map(|record| record.mgid()));
@@ -270,5 +270,8 @@ mod tests {
         let again = groups.join(&port(1), &unnamed);
         assert_eq!(again.map(|record| record.mlid()), Ok(0xc000));
         assert!(again.map(|record| record.mgid()) != first);
+
+        let others = (2..20).filter(|&guid| groups.join(&port(guid), &unnamed).is_ok());
+        assert_eq!(others.count(), 6);
     }
 }
