@@ -36,6 +36,7 @@ mod progress;
 mod random;
 mod repair;
 mod router;
+mod sets;
 mod sort;
 mod tables;
 mod update;

@@ -21,7 +21,7 @@ impl PortMask {
 
     /// Whether it has `port`.
     pub fn contains(&self, port: u8) -> bool {
-        self.position(port / Self::POSITION_PORTS) >> (port % Self::POSITION_PORTS) & 1 != 0
+        (self.position(port / Self::POSITION_PORTS) >> (port % Self::POSITION_PORTS)) & 1 != 0
     }
 
     /// Its ports, in order.

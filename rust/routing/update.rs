@@ -85,7 +85,7 @@ impl<M: Memory> Update<M> {
     fn add(&mut self, cleared: u64, old: impl Fn() -> BlockWrite, new: BlockWrite) -> Result {
         if cleared != 0 {
             let mut interim = old();
-            for bit in (0..BLOCK_LIDS).filter(|bit| cleared >> bit & 1 != 0) {
+            for bit in (0..BLOCK_LIDS).filter(|bit| (cleared >> bit) & 1 != 0) {
                 interim.ports[bit] = NO_PORT;
             }
             self.rounds[0].push(interim)?;

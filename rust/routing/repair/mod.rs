@@ -10,7 +10,7 @@ mod replan;
 use crate::{
     graph::Graph,
     route,
-    router::{whole_tree, Origin},
+    router::{grid_plan, whole_tree, Origin, Shape},
     Fabric, Memory, Progress, Result, Routing, Update,
 };
 use matching::Matching;
@@ -32,8 +32,8 @@ impl<M: Memory> Routing<M> {
     /// After a loss, an entry whose path is still whole stays, unless a broken one needs it to
     /// make way. After a gain, routes also move to new links and off overloaded ones.
     ///
-    /// It acts as [`Routing::reroute`] if the fabric has doubled or outgrown its plan, or if it is a grid that
-    /// has gained a link or lost one of its spanning tree.
+    /// It acts as [`Routing::reroute`] if the fabric has outgrown its plan, or if mending would
+    /// more than double the busiest load and a fresh routing is better by a third.
     #[inline(never)]
     pub fn repair(&self, fabric: &Fabric<M>, progress: &mut dyn Progress) -> Result<Repair<M>> {
         let graph = Graph::new(fabric)?;
@@ -41,9 +41,15 @@ impl<M: Memory> Routing<M> {
         if let Some(repair) = matching.restore(fabric, &graph, progress)? {
             return Ok(repair);
         }
+        let busiest = |routing: &Self| u64::from(routing.report().busiest());
         let routing = match matching.adapt(fabric, graph, progress)? {
-            Some(routing) => routing,
-            None => route(fabric, progress)?,
+            Some(adapted) if busiest(&adapted) <= 2 * busiest(self) => adapted,
+            adapted => {
+                let fresh = route(fabric, progress)?;
+                adapted
+                    .filter(|adapted| 2 * busiest(adapted) <= 3 * busiest(&fresh))
+                    .unwrap_or(fresh)
+            }
         };
         matching.lead_to(routing, progress)
     }
@@ -65,9 +71,12 @@ impl<M: Memory> Matching<'_, M> {
         graph: M::Shared<Graph<M>>,
         progress: &mut dyn Progress,
     ) -> Result<Option<Routing<M>>> {
-        let Some((plan, places)) = self.replan(&graph)? else {
+        // A grid that is whole again goes back to dimension order, which it has mostly kept.
+        let is_regrown = self.old.plan.shape == Shape::Grid && self.has_new_links();
+        if is_regrown && grid_plan(&graph, progress)?.is_some() {
             return Ok(None);
-        };
+        }
+        let (plan, places) = self.replan(&graph)?;
         let mut tables = self.mended(&graph, &plan, progress)?;
         let baseline = self.baseline(&graph, progress)?;
         if let Some(baseline) = baseline {

@@ -4,19 +4,17 @@
 
 use super::matching::Matching;
 use crate::{
-    graph::Graph,
+    graph::{Graph, NONE},
     memory::Array,
-    router::{Forest, Levels, Plan, Shape},
+    router::{Forest, Levels, Places, Plan, Shape, SharedPlan},
+    sets::Sets,
     sort_by_key, Memory, Result,
 };
 
 impl<M: Memory> Matching<'_, M> {
-    /// The plan, and the places for [`Origin`](crate::router::Origin). `None` if the old plan is no use.
+    /// The plan, and the places that it came from.
     #[inline(never)]
-    pub(super) fn replan(
-        &self,
-        graph: &Graph<M>,
-    ) -> Result<Option<(M::Shared<Plan<M>>, Array<M, u32>)>> {
+    pub(super) fn replan(&self, graph: &Graph<M>) -> Result<(SharedPlan<M>, Places<M>)> {
         let mut places = self.places(graph)?;
         let plan = if self.old.plan.shape == Shape::Grid {
             self.same_ranks(graph)?
@@ -24,13 +22,11 @@ impl<M: Memory> Matching<'_, M> {
             let root = (0..graph.len()).find(|&switch| places[switch] == 0);
             let plan = levels.plan(levels.root(root)?)?;
             places.copy_from_slice(&plan.forest.places);
-            Some(plan)
+            plan
         } else {
-            Some(Plan::up_down(graph, self.old.plan.shape, |switch| {
-                places[switch].into()
-            })?)
+            Plan::up_down(graph, self.old.plan.shape, |switch| places[switch].into())?
         };
-        Ok(plan.map(|plan| (plan, places)))
+        Ok((plan, places))
     }
 
     /// The levels of `graph`, if it is a tree that has gained links or leaves.
@@ -43,7 +39,7 @@ impl<M: Memory> Matching<'_, M> {
     }
 
     /// The original place of each switch. A new one goes in the midst of its neighbours.
-    fn places(&self, graph: &Graph<M>) -> Result<Array<M, u32>> {
+    fn places(&self, graph: &Graph<M>) -> Result<Places<M>> {
         let known = |switch| Some(self.old.origin.places[self.switch(switch)?]);
         let (mut places, mut around) = (Array::new(), Array::<M, _>::new());
         for switch in 0..graph.len() {
@@ -59,26 +55,68 @@ impl<M: Memory> Matching<'_, M> {
         Ok(places)
     }
 
-    /// The old plan, if no link is new and its forest still spans each part.
-    fn same_ranks(&self, graph: &Graph<M>) -> Result<Option<M::Shared<Plan<M>>>> {
-        let (old, channels) = (&self.old.plan, 0..graph.channels.len());
-        let ranks = channels.map_while(|channel| Some(old.ranks[self.channel(channel)?]));
-        let ranks = Array::collect(ranks)?;
-        let place = |switch| self.switch(switch).map(|was| old.forest.places[was]);
-        let is_parent = |channel| {
-            let from = |was: usize| self.old.graph.channels[was].from();
-            self.channel(channel)
-                .is_some_and(|was| old.forest.parents[from(was)] as usize == was)
-        };
-        let forest = Forest::grow(graph, |s| place(s).map_or(u64::MAX, u64::from), is_parent)?;
-        if self.has_new_links()
-            || graph
-                .channels
-                .iter()
-                .any(|c| !forest.joins(c.from(), c.to()))
+    /// The old ranks, raised where a forest without the lost links needs it.
+    fn same_ranks(&self, graph: &Graph<M>) -> Result<SharedPlan<M>> {
+        let forest = self.grafted_forest(graph)?;
+        // A new channel takes the rank of one beside it. The low half is room to raise a rank.
+        let rank = |channel| Some(u64::from(self.old.plan.ranks[self.channel(channel)?]) << 32);
+        let keys = graph.channels.iter().enumerate().map(|(channel, link)| {
+            rank(channel)
+                .or_else(|| graph.exits(link.from()).find_map(rank))
+                .unwrap_or(0)
+        });
+        let mut keys = Array::<M, _>::collect(keys)?;
+        // The highest key of the forest's channels into each switch: going up, and then down.
+        let mut entering = Array::<M, u64>::filled(graph.len(), 0)?;
+        let parents = forest
+            .order
+            .iter()
+            .map(|&switch| forest.parents[usize::from(switch)]);
+        let ups = parents.filter(|&up| up != NONE).map(|up| up as usize);
+        for channel in ups
+            .clone()
+            .rev()
+            .chain(ups.map(|up| graph.channels[up].back()))
         {
-            return Ok(None);
+            let link = graph.channels[channel];
+            keys[channel] = keys[channel].max(entering[link.from()] + 1);
+            entering[link.to()] = entering[link.to()].max(keys[channel]);
         }
-        Plan::new(graph, ranks, forest, Shape::Grid).map(Some)
+        let mut order = Array::<M, _>::collect(0..keys.len())?;
+        sort_by_key(&mut order, |&channel| (keys[channel], channel));
+        let mut ranks = Array::filled(keys.len(), 0)?;
+        (1..)
+            .zip(order.iter())
+            .for_each(|(rank, &channel)| ranks[channel] = rank);
+        Plan::new(graph, ranks, forest, Shape::Grid)
+    }
+
+    /// What is left of the old forest, joined up by the earliest other links.
+    fn grafted_forest(&self, graph: &Graph<M>) -> Result<Forest<M>> {
+        let old = &self.old.plan.forest;
+        let place = |switch| self.switch(switch).map_or(NONE, |was| old.places[was]);
+        let mut channels = Array::<M, _>::collect(0..graph.channels.len())?;
+        sort_by_key(&mut channels, |&channel| {
+            let from = graph.channels[channel].from();
+            let parent = self.switch(from).map(|was| old.parents[was] as usize);
+            (
+                parent.is_none() || parent != self.channel(channel),
+                place(from),
+                channel,
+            )
+        });
+        let mut trees = Sets::<M>::new(graph.len())?;
+        let mut chosen = Array::<M, _>::filled(channels.len(), false)?;
+        for &channel in channels.iter() {
+            let link = graph.channels[channel];
+            if trees.unite(link.from(), link.to()) {
+                (chosen[channel], chosen[link.back()]) = (true, true);
+            }
+        }
+        Forest::grow(
+            graph,
+            |switch| place(switch).into(),
+            |channel| chosen[channel],
+        )
     }
 }

@@ -92,11 +92,7 @@ impl<M: Memory> Paths<'_, M> {
             })?;
         }
         // The first LIDs were placed in an empty fabric, so each is placed again among all others.
-        let passes = if targets.len() * graph.work() < LARGE_WORK {
-            2
-        } else {
-            0
-        };
+        let passes = 2 * usize::from(targets.len() * graph.work() < LARGE_WORK);
         for _ in 0..passes {
             self.loads.reprice(3);
             self.pass(&targets, tables, progress, |paths, target| {

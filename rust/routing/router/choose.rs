@@ -7,7 +7,7 @@ use core::cmp::Reverse;
 use super::{
     balance::{host_targets, SMALL_WORK},
     heap::MinHeap,
-    Paths, Plan, Shape,
+    Paths, Plan, Shape, SharedPlan,
 };
 use crate::{
     graph::{Graph, Target},
@@ -24,7 +24,7 @@ const MAX_TRIALS: usize = 12;
 pub(super) fn choose<M: Memory>(
     graph: &Graph<M>,
     progress: &mut dyn Progress,
-) -> Result<M::Shared<Plan<M>>> {
+) -> Result<SharedPlan<M>> {
     // A trial routes a sample of the LIDs. Together they cost one pass, or little time.
     let mut targets = host_targets(graph)?;
     let budget = targets.len().max(SMALL_WORK / graph.work().max(1));
@@ -48,7 +48,7 @@ pub(super) fn choose<M: Memory>(
 ///
 /// Among equals it stays near the last one taken, which peels a torus layer by layer. Every
 /// other candidate first prefers the widest switch.
-fn candidate<M: Memory>(graph: &Graph<M>, number: u64) -> Result<M::Shared<Plan<M>>> {
+fn candidate<M: Memory>(graph: &Graph<M>, number: u64) -> Result<SharedPlan<M>> {
     let priority = |switch: usize, left: usize, touched: usize| {
         let width = graph.exits(switch).len() * usize::from(number % 2 != 0);
         let lot = scramble(graph.guids[switch].0 ^ scramble(number));

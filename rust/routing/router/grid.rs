@@ -5,10 +5,11 @@
 //! Crossing the dimensions in a fixed order gives such a fabric shortest paths and the best loads,
 //! which going up and then down does not. A ring of five or more has no such routes.
 
-use super::plan::{Forest, Plan, Shape};
+use super::{Forest, Plan, Shape, SharedPlan};
 use crate::{
     graph::{Graph, NONE},
     memory::Array,
+    sets::Sets,
     Memory, Progress, Result, Stage,
 };
 
@@ -21,10 +22,10 @@ const MAX_DIMENSIONS: usize = 15;
 /// dimension is its rows that are at that corner in all later dimensions. The trunks span the
 /// grid, and are ranked so that a packet can also go up through all of them and then down.
 #[inline(never)]
-pub(super) fn plan<M: Memory>(
+pub(crate) fn plan<M: Memory>(
     graph: &Graph<M>,
     progress: &mut dyn Progress,
-) -> Result<Option<M::Shared<Plan<M>>>> {
+) -> Result<Option<SharedPlan<M>>> {
     // Dimension order has one path to a port, where its LIDs should have several.
     if graph.targets.iter().any(|target| target.lmc > 0) {
         return Ok(None);
@@ -56,7 +57,7 @@ pub(super) fn plan<M: Memory>(
                 false => 15 - dimension.max(last),
             };
             let along = Plan::<M>::up_down_rank(graph, places[switch], up);
-            ranks[channel] = phase << 24 | dimension << 20 | along;
+            ranks[channel] = (phase << 24) | (dimension << 20) | along;
         }
     }
     let forest = Forest::grow(graph, |s| places[s].into(), |c| trunk[c] && is_up(c))?;
@@ -75,13 +76,13 @@ fn dimensions<M: Memory>(
     graph: &Graph<M>,
     progress: &mut dyn Progress,
 ) -> Result<Option<Array<M, u32>>> {
-    let mut sets = Array::<M, _>::collect(0..graph.channels.len() as u32)?;
+    let mut sets = Sets::<M>::new(graph.channels.len())?;
     // For each switch, the last switch found to be its neighbour.
     let mut beside = Array::<M, _>::filled(graph.len(), usize::MAX)?;
     for switch in 0..graph.len() {
         for (a, one) in graph.links(switch) {
             progress.step(Stage::Planning, switch, graph.len())?;
-            unite(&mut sets, a, one.back());
+            sets.unite(a, one.back());
             graph
                 .neighbours(one.to())
                 .for_each(|s| beside[s] = one.to());
@@ -90,20 +91,20 @@ fn dimensions<M: Memory>(
                 let sides = graph.links(other.to()).filter(|(_, side)| {
                     apart && side.to() != switch && beside[side.to()] == one.to()
                 });
-                unite(&mut sets, a, sides.clone().next().map_or(b, |side| side.0));
-                sides.for_each(|(side, _)| unite(&mut sets, a, side));
+                sets.unite(a, sides.clone().next().map_or(b, |side| side.0));
+                sides.for_each(|(side, _)| _ = sets.unite(a, side));
             }
         }
-        let mut exits = graph.exits(switch).map(|channel| find(&mut sets, channel));
+        let mut exits = graph.exits(switch).map(|channel| sets.find(channel));
         let first = exits.next();
         if exits.all(|set| Some(set) == first) {
             return Ok(None);
         }
     }
-    let mut dimensions = Array::<M, _>::filled(sets.len(), NONE)?;
+    let mut dimensions = Array::<M, _>::filled(graph.channels.len(), NONE)?;
     let mut count = 0;
-    for channel in 0..sets.len() {
-        let first = find(&mut sets, channel);
+    for channel in 0..graph.channels.len() {
+        let first = sets.find(channel);
         dimensions[channel] = if first == channel {
             count
         } else {
@@ -114,18 +115,4 @@ fn dimensions<M: Memory>(
     Ok((2..=MAX_DIMENSIONS)
         .contains(&(count as usize))
         .then_some(dimensions))
-}
-
-/// The least member of the set that holds `member`.
-fn find(sets: &mut [u32], mut member: usize) -> usize {
-    while sets[member] as usize != member {
-        sets[member] = sets[sets[member] as usize];
-        member = sets[member] as usize;
-    }
-    member
-}
-
-fn unite(sets: &mut [u32], a: usize, b: usize) {
-    let (a, b) = (find(sets, a), find(sets, b));
-    sets[a.max(b)] = a.min(b) as u32;
 }

@@ -4,7 +4,7 @@
 
 use core::cmp::Reverse;
 
-use super::{Plan, Shape};
+use super::{Plan, Shape, SharedPlan};
 use crate::{
     graph::{Graph, NONE},
     memory::Array,
@@ -122,7 +122,7 @@ impl<'a, M: Memory> Levels<'a, M> {
     /// other by way of the leaf `root`.
     ///
     /// The order is `root`, its ancestors from the bottom up, and the rest from the top down.
-    pub(crate) fn plan(&self, root: usize) -> Result<M::Shared<Plan<M>>> {
+    pub(crate) fn plan(&self, root: usize) -> Result<SharedPlan<M>> {
         let mut above_root = Array::<M, _>::filled(self.graph.len(), false)?;
         above_root[root] = true;
         for &switch in self.rising.iter() {

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! The router.
+//!
+//! It first makes a [`Plan`] of the turns that packets may take, which rules out credit loops. The
+//! plan comes from the [`levels`] of a tree, the dimensions of a [`grid`], or else by trial
+//! ([`choose`]). A tree's paths are then [`mod@spread`] by arithmetic, and others found by a
+//! [`sweep`] for each LID. Unless they are exact, they are then evened out ([`balance`]).
 
 mod balance;
 mod choose;
@@ -16,6 +21,7 @@ mod spread;
 mod sweep;
 
 pub(crate) use balance::host_targets;
+pub(crate) use grid::plan as grid_plan;
 pub(crate) use levels::Levels;
 pub(crate) use loads::{Loads, HOP};
 pub(crate) use mend::Mender;
@@ -27,10 +33,15 @@ use crate::{
 };
 use spread::spread;
 
+pub(crate) type SharedPlan<M> = <M as Memory>::Shared<Plan<M>>;
+
+/// A place in some order for each switch.
+pub(crate) type Places<M> = Array<M, u32>;
+
 /// Verified tables for one fabric, with what is needed to repair them.
 pub struct Routing<M: Memory> {
     pub(crate) graph: M::Shared<Graph<M>>,
-    pub(crate) plan: M::Shared<Plan<M>>,
+    pub(crate) plan: SharedPlan<M>,
     pub(crate) verified: Verified<M>,
     pub(crate) origin: Origin<M>,
 }
@@ -38,7 +49,7 @@ pub struct Routing<M: Memory> {
 /// What repairs remember so that the tables do not drift from what a full routing gave.
 pub(crate) struct Origin<M: Memory> {
     /// The place that each switch would have in the plan's order if nothing had failed.
-    pub(crate) places: Array<M, u32>,
+    pub(crate) places: Places<M>,
     /// The busiest load and its bound before the fabric began to grow. `None` if the last change
     /// was not growth.
     pub(crate) baseline: Option<[u64; 2]>,
@@ -47,7 +58,7 @@ pub(crate) struct Origin<M: Memory> {
 impl<M: Memory> Routing<M> {
     pub(crate) fn new(
         graph: M::Shared<Graph<M>>,
-        plan: M::Shared<Plan<M>>,
+        plan: SharedPlan<M>,
         verified: Verified<M>,
     ) -> Result<Self> {
         let origin = Origin {
@@ -96,7 +107,7 @@ fn route_tree<M: Memory>(
     fabric: &Fabric<M>,
     levels: &Levels<'_, M>,
     progress: &mut dyn Progress,
-) -> Result<(M::Shared<Plan<M>>, Verified<M>)> {
+) -> Result<(SharedPlan<M>, Verified<M>)> {
     let root = levels.root(None)?;
     let plan = levels.plan(root)?;
     if let Some(verified) = whole_tree(fabric, levels, &plan, root, progress)? {
@@ -113,8 +124,8 @@ fn route_any<M: Memory>(
     fabric: &Fabric<M>,
     graph: &Graph<M>,
     progress: &mut dyn Progress,
-) -> Result<(M::Shared<Plan<M>>, Verified<M>)> {
-    let plan = match grid::plan(graph, progress)? {
+) -> Result<(SharedPlan<M>, Verified<M>)> {
+    let plan = match grid_plan(graph, progress)? {
         Some(plan) => plan,
         None => choose::choose(graph, progress)?,
     };

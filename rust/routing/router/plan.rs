@@ -88,7 +88,7 @@ pub(crate) enum Shape {
     UpDown,
     /// From the same, in a fat tree.
     Tree,
-    /// From the dimensions of a grid.
+    /// From the dimensions of a grid, which may since have lost links.
     Grid,
 }
 

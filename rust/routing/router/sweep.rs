@@ -43,7 +43,7 @@ impl<M: Memory> Paths<'_, M> {
             let least = (0..).zip(fanned).fold(u64::MAX, |least, (index, step)| {
                 let channel = step.channel as usize;
                 let total = costs[step.to as usize] + cost(from, channel, prices[channel].into());
-                least.min(total << 8 | index)
+                least.min((total << 8) | index)
             });
             let step = fanned[usize::from(least as u8)];
             offers[count] = Offer {

@@ -40,7 +40,7 @@ pub fn audit<M: Memory>(
     Audit::new(fabric, tables)?.thorough(tables, scope, progress)
 }
 
-/// Tables that fit their switches, deliver every route in [`Scope::Everything`], and have no
+/// Tables that fit each cabled switch, deliver every route in [`Scope::Everything`], and have no
 /// credit loop on one virtual lane. Only the verifier makes one, and it cannot be changed.
 pub struct Verified<M: Memory>(M::Shared<(Tables<M>, Report<M>)>);
 
@@ -77,7 +77,8 @@ impl<M: Memory> Verified<M> {
         }
         let top = fabric.top_lid().map_or(0, |lid| lid.get());
         for (id, node) in fabric.switches() {
-            if node.switch_info().is_some_and(|info| info.capacity <= top) {
+            let is_small = node.switch_info().is_some_and(|info| info.capacity <= top);
+            if is_small && fabric.ports(id).any(|(_, port)| port.peer.is_some()) {
                 tables.table(fabric, id)?;
             }
         }

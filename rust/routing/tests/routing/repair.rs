@@ -253,6 +253,37 @@ fn links_that_return_are_used_again() {
 }
 
 #[test]
+fn a_lost_link_of_a_grid_at_most_doubles_the_load() {
+    for (fabric, is_mended) in [
+        (generate::mesh(&[8, 8], 1), false),
+        (generate::torus(&[2; 6], 1), true),
+    ] {
+        let whole = addressed(fabric, 0);
+        let (routing, entries) = (route(&whole), 64 * 128);
+        let first = routing.report().busiest();
+        for (port, _) in whole
+            .links()
+            .filter(|link| whole.is_switch(link.1.node))
+            .step_by(7)
+        {
+            let mut fabric = whole.try_clone().unwrap();
+            fabric.unlink(port);
+            let repair = routing.repair(&fabric, &mut Unwatched).unwrap();
+            assert!(repair.routing.report().busiest() <= 2 * first);
+            if is_mended {
+                assert!(repair.update.changed_entries() < entries / 50);
+                let restored = repair
+                    .routing
+                    .repair(&whole, &mut Unwatched)
+                    .unwrap()
+                    .routing;
+                assert_eq!(restored.report().busiest(), first);
+            }
+        }
+    }
+}
+
+#[test]
 fn a_tree_whose_hosts_start_one_by_one_ends_well_balanced() {
     let whole = addressed(tree(4, &[(4, 4, 1), (6, 4, 1)]), 0);
     let mut fabric = whole.try_clone().unwrap();
