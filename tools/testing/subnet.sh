@@ -103,6 +103,7 @@ run_opensm() {
 	OSM_CACHE_DIR=$(mktemp -d) opensm --guid "$(port_guid "$1")" --timeout 1000 \
 		--log_file /var/log/opensm.log "${@:2}" </dev/null &>/var/log/opensm.out &
 	echo $! >/run/opensm.pid
+	disown $!
 }
 
 kill_opensm() {
@@ -111,7 +112,7 @@ kill_opensm() {
 	pid=$(</run/opensm.pid)
 	rm /run/opensm.pid
 	kill -KILL "$pid"
-	eventually "$limit" fails compgen -G "/proc/$pid/task/*/fd/*"
+	eventually "$limit" fails compgen -G "/proc/$pid/task/*/fd/*" >/dev/null
 }
 
 stop_managers() {
