@@ -8,7 +8,7 @@ rust-files = $(shell find rust drivers tools -name '*.rs')
 
 OUT := build/modules
 
-.PHONY: all modules tools demo test soak bench manual fmt clean
+.PHONY: all modules tools demo test soak fabrics bench manual fmt clean
 
 all: modules
 
@@ -31,7 +31,7 @@ tools:
 	@$(in-root) make -s -C tools/libamso1100
 
 demo:
-	@scripts/vm --timeout 600 -- bash tools/testing/demo.sh
+	@scripts/vm --timeout 600 --sm none --generate "tree --radix 6 --levels 3" -- bash tools/testing/demo.sh
 
 test:
 	@scripts/bootstrap tools guest test
@@ -44,10 +44,21 @@ soak: tools
 	@scripts/vm --timeout 3600 --kernel debug --sm kernel --generate "tree --radix 8" -- \
 		bash tools/testing/mads/soak.sh $(MADS)
 
-# For example: make bench ROUTING="--seed 7 random-* tree-648"
-bench: tools
+# Each subnet manager brings up each of these. The largest takes a long time.
+FABRICS := $(wildcard ../shared/fabrics/*.topo ../shared/fabrics/*.net)
+MANAGERS := kernel opensm
+fabrics: tools modules
+	$(if $(FABRICS),,$(error name some topology files: make fabrics FABRICS="FILE..."))
+	@set -e; for file in $(FABRICS); do for sm in $(MANAGERS); do echo "=== $$file, $$sm"; \
+		scripts/vm --no-build --memory 4096 --sm $$sm --topology $$file --no-load -- bash -c \
+			'export HCA_WAIT_SECONDS=3600 LIMIT=600; hca up && bash tools/testing/guest/subnet.sh'; \
+	done; done
+
+# For example: make bench ROUTING="--seed 7 random-* tree-648" SWEEPS=tree-648
+bench: tools modules
 	@scripts/bootstrap test
 	@set -f; $(in-root) python3 tools/testing/bench/routing.py $(ROUTING)
+	@$(in-root) python3 tools/testing/bench/sweeps.py $(SWEEPS)
 
 manual:
 	@scripts/bootstrap test
