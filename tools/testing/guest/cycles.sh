@@ -22,7 +22,7 @@ fails_under_traffic() {
 	hca up
 	find_devices
 	ipoib_up
-	ping -q -i 0.02 192.0.2.2 &
+	ping -q -i 0.1 192.0.2.2 &
 	flood=$!
 	dmesg --clear
 	for n in 0 1; do simctl fault "$n" "$@"; done

@@ -36,6 +36,8 @@ struct Special {
 struct Sender {
     producer: Producer,
     special: Option<Special>,
+    /// Whether the consumer has put the QP into the error state, and expects flushes.
+    is_draining: bool,
 }
 
 /// The send and receive queues of a kernel QP.
@@ -83,7 +85,7 @@ impl<C: DataPath> Queues<C> {
             psn: 0,
         });
         let queues = try_pin_init!(Self {
-            sender <- new_spinlock_irq!(Sender { producer, special }),
+            sender <- new_spinlock_irq!(Sender { producer, special, is_draining: false }),
             receiver <- new_spinlock_irq!(receiver),
             attachments,
             pages: DmaPages::new(verbs.hca.function(), shape.size())?,
@@ -115,6 +117,7 @@ impl<C: DataPath> Queues<C> {
 
     /// Follows a change that the card has accepted.
     pub(super) fn follow(&self, state: QpState, change: &QpAttributes) {
+        self.sender.lock().is_draining = state == QpState::Error;
         if let Some(special) = &mut self.sender.lock().special {
             special.pkey_index = change.pkey_index.unwrap_or(special.pkey_index);
             special.qkey = change.qkey.unwrap_or(special.qkey);
@@ -155,8 +158,13 @@ impl<C: DataPath> Queues<C> {
             }
         };
         let mut sender = self.sender.lock();
+        // A flushed MAD counts as sent, so its sender would wait out every retry.
+        let is_refused = device.hca.commands().is_stopped() && !sender.is_draining;
         let mut batch = Batch::default();
         let result = requests.try_for_each(|request| {
+            if is_refused {
+                return Err(EIO);
+            }
             let counter = sender.producer.reserve()?;
             let written = self.write(device, backing, &mut sender.special, counter, &request)?;
             sender.producer.push(request.id());
