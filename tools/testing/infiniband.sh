@@ -119,8 +119,6 @@ integrity() {
 }
 
 holds_nothing() {
-	local n
-	for ((n = 0; n < $(hca count); n++)); do
-		simctl stats "$n" | jq -e '.live_objects == 0 and .icm_bytes == 0 and .violations == 0'
-	done
+	{ simctl stats 0 && simctl stats 1; } |
+		jq -se 'length == 2 and all(.live_objects == 0 and .icm_bytes == 0 and .violations == 0)'
 }

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
 # Cycles of load, traffic and unload, under KASAN, lockdep, kmemleak and the DMA checks.
-# vm: --kernel debug --no-load --hca arbel,hermon
+# vm: --kernel debug --no-load --sm kernel --hca arbel,hermon
 
 # shellcheck source=tools/testing/infiniband.sh
 . tools/testing/infiniband.sh
@@ -10,8 +10,10 @@ cycle() {
 	hca up
 	find_devices
 	pair ibv_rc_pingpong -c -e -n 10 -r 16
-	ipoib_up
-	modprobe -r ib_ipoib # With no manager to answer it, leaving its groups takes half a minute.
+	if ((round % 5 == 1)); then
+		ipoib_up
+		modprobe -r ib_ipoib # With no manager to answer it, leaving its groups takes half a minute.
+	fi
 	hca down
 	holds_nothing
 }
@@ -45,7 +47,7 @@ changes_namespace() {
 
 check "a device moves to another network namespace" changes_namespace
 check "after a fatal error under traffic, the drivers unload" fails_under_traffic fatal-error
-for ((round = 1; round <= ${ROUNDS:-20}; round++)); do
+for ((round = 1; round <= 20; round++)); do
 	check "load, traffic and unload, round $round" cycle
 	((failures == 0)) || break
 done

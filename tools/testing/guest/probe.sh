@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
 # A card that is silent or talks nonsense fails the probe with one line, and leaves nothing behind.
-# vm: --kernel debug --no-load --sm none --hca hermon,arbel
+# vm: --kernel debug --no-load --sm none --hca hermon,arbel --append swiotlb=force
 
 # shellcheck source=tools/testing/infiniband.sh
 . tools/testing/infiniband.sh

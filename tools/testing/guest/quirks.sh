@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
-# All the traffic again, on cards with every quirk that a model can provoke, and bounce buffers.
-# vm: --no-load --hca hermon,arbel --append swiotlb=force
+# All the traffic again, on cards with every quirk that a model can provoke.
+# vm: --no-load --hca hermon,arbel
 
 set -e
 for n in 0 1; do

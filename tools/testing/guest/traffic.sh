@@ -8,7 +8,7 @@
 # vm: --hca arbel,arbel
 # vm: --hca arbel,arbel:c
 # vm: --hca arbel,hermon
-# vm: --hca sinai,sinai:c
+# vm: --hca sinai:c,sinai
 # vm: --hca sinai,sinai --append pci=nomsi
 
 # shellcheck source=tools/testing/infiniband.sh
