@@ -38,6 +38,12 @@ int rdma_rs_set_iwarp_netdev(struct ib_device *device, struct net_device *netdev
 	return ib_device_set_netdev(device, netdev, 1);
 }
 
+/* A QP of the kernel counts as root's. */
+bool rdma_rs_qp_is_callers(const struct ib_qp *qp)
+{
+	return uid_eq(qp->res.task ? task_uid(qp->res.task) : GLOBAL_ROOT_UID, current_uid());
+}
+
 bool rdma_rs_iw_cm_afonly(const struct iw_cm_id *id)
 {
 	return id->afonly;

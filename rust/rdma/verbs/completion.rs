@@ -2,7 +2,10 @@
 
 //! Work completions.
 
-use super::QpHandle;
+use super::{
+    QpAliases,
+    QpHandle, //
+};
 use crate::{
     ib::Lid,
     macros::c_enum, //
@@ -195,13 +198,18 @@ impl Completion {
 /// The consumer's array of completions, which polling fills from the start.
 pub struct Completions<'a> {
     free: core::slice::IterMut<'a, MaybeUninit<bindings::ib_wc>>,
+    aliases: Option<&'a QpAliases>,
 }
 
 impl<'a> Completions<'a> {
     #[inline]
-    pub(super) fn new(array: &'a mut [MaybeUninit<bindings::ib_wc>]) -> Self {
+    pub(super) fn new(
+        array: &'a mut [MaybeUninit<bindings::ib_wc>],
+        aliases: Option<&'a QpAliases>,
+    ) -> Self {
         Self {
             free: array.iter_mut(),
+            aliases,
         }
     }
 
@@ -220,8 +228,9 @@ impl<'a> Completions<'a> {
     /// Adds a completion of `qp`. If the array [is full](Self::is_full), it is lost.
     #[inline]
     pub fn push(&mut self, qp: &QpHandle, completion: Completion) {
+        let alias = self.aliases.and_then(|aliases| aliases.of(qp));
         if let Some(slot) = self.free.next() {
-            slot.write(completion.to_raw(qp.as_raw()));
+            slot.write(completion.to_raw(alias.unwrap_or(qp.as_raw())));
         }
     }
 }

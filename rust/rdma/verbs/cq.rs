@@ -12,6 +12,7 @@ use super::{
     CqHandle,
     Device,
     Provider,
+    QpAliases,
     User, //
 };
 use kernel::{
@@ -175,6 +176,20 @@ unsafe extern "C" fn poll<P: Provider>(
     entries: c_int,
     array: *mut bindings::ib_wc,
 ) -> c_int {
+    // SAFETY: The requirements are the same.
+    unsafe { poll_with::<P>(raw, entries, array, None) }
+}
+
+/// # Safety
+///
+/// The first three arguments are those of a `poll_cq` callback of a `P`.
+#[inline(always)]
+pub(super) unsafe fn poll_with<P: Provider>(
+    raw: *mut bindings::ib_cq,
+    entries: c_int,
+    array: *mut bindings::ib_wc,
+    aliases: Option<&QpAliases>,
+) -> c_int {
     if entries <= 0 {
         return 0;
     }
@@ -182,7 +197,7 @@ unsafe extern "C" fn poll<P: Provider>(
     let (device, cq) = unsafe { (Device::from_raw((*raw).device), Cq::<P>::get(raw)) };
     // SAFETY: The consumer lends an array of this length.
     let array = unsafe { core::slice::from_raw_parts_mut(array.cast(), entries as usize) };
-    let mut out = Completions::new(array);
+    let mut out = Completions::new(array, aliases);
     let result = cq.poll(device, &mut out);
     match (entries.wrapping_sub(out.room() as c_int), result) {
         (0, Err(error)) => error.to_errno(),

@@ -5,9 +5,13 @@
 //! C header: `include/rdma/iw_cm.h`
 
 mod address;
+mod alias;
 mod connection;
 
-pub use self::connection::*;
+pub use self::{
+    alias::QpAliases,
+    connection::*, //
+};
 
 use super::{
     object::Header,
@@ -43,7 +47,10 @@ pub trait IWarp: Provider {
     /// A socket that waits for connections until it is dropped.
     type Listener: Send;
 
-    /// Returns the QP with this number. It must not sleep.
+    /// Returns the device's table, which has room for the number of any of its QPs.
+    fn aliases(device: &Device<Self>) -> &QpAliases;
+
+    /// Returns the QP with this number, from its creation until it is dropped. It must not sleep.
     fn find_qp(device: &Device<Self>, number: u32) -> Option<QpHandle>;
 
     /// Starts to listen. The address is unspecified for all those of the port.
@@ -90,6 +97,9 @@ impl<P: IWarp> Registration<P> {
             raw.iw_driver_flags = bindings::iw_flags_IW_F_NO_PORT_MAP;
             raw.uverbs_cmd_mask |= DATA_PATH_COMMANDS;
             install::<P>(&mut raw.ops);
+            // A `Connection` calls into iw_cm, so make the driver's module depend on that one.
+            // SAFETY: This only looks up a string.
+            core::hint::black_box(unsafe { bindings::iwcm_reject_msg(0) });
             // SAFETY: Both devices are live, and the core takes its own reference to `netdev`.
             to_result(unsafe { bindings::rdma_rs_set_iwarp_netdev(raw, netdev.as_raw()) })
         })
@@ -105,6 +115,8 @@ fn install<P: IWarp>(ops: &mut bindings::ib_device_ops) {
     ops.get_port_immutable = Some(port_immutable);
     ops.create_qp = Some(create_qp::<P>);
     ops.destroy_qp = Some(destroy_qp::<P>);
+    ops.modify_qp = Some(modify_qp::<P>);
+    ops.poll_cq = Some(poll_cq::<P>);
     ops.iw_get_qp = Some(get_qp::<P>);
     ops.iw_add_ref = Some(keep_qp);
     ops.iw_rem_ref = Some(put_qp);
@@ -143,11 +155,55 @@ unsafe extern "C" fn create_qp<P: IWarp>(
 ) -> c_int {
     // SAFETY: The requirements are the same.
     let status = unsafe { super::qp::create::<P>(raw, attributes, udata) };
-    if status == 0 {
-        // SAFETY: The QP is now live.
-        unsafe { Header::of(raw) }.events().open();
+    if status != 0 {
+        return status;
     }
-    status
+    // SAFETY: The QP is now live. After an error, the core frees it without destroying it.
+    unsafe {
+        if let Err(error) = P::aliases(qp_from_raw::<P>(raw).0).add((*raw).qp_num) {
+            destroy_qp::<P>(raw, udata);
+            return error.to_errno();
+        }
+        Header::of(raw).events().open();
+    }
+    0
+}
+
+/// `iw_cm_disconnect` calls this without a reference, which its peer's close may have dropped.
+///
+/// # Safety
+///
+/// Only for the core to call, as `modify_qp`.
+unsafe extern "C" fn modify_qp<P: IWarp>(
+    raw: *mut bindings::ib_qp,
+    attributes: *mut bindings::ib_qp_attr,
+    mask: c_int,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The core passes an allocated QP, which stays live for anyone inside its gate.
+    unsafe {
+        let modify = || super::qp::modify::<P>(raw, attributes, mask, udata);
+        Header::of(raw)
+            .events()
+            .pass(modify)
+            .unwrap_or(EINVAL.to_errno())
+    }
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `poll_cq`.
+unsafe extern "C" fn poll_cq<P: IWarp>(
+    raw: *mut bindings::ib_cq,
+    entries: c_int,
+    array: *mut bindings::ib_wc,
+) -> c_int {
+    // SAFETY: This is that callback, so the queue is live and its device is registered.
+    unsafe {
+        let aliases = P::aliases(Device::from_raw((*raw).device));
+        let is_user = !(*raw).uobject.is_null();
+        super::cq::poll_with::<P>(raw, entries, array, is_user.then_some(aliases))
+    }
 }
 
 /// # Safety
@@ -168,6 +224,8 @@ unsafe extern "C" fn destroy_qp<P: IWarp>(
 }
 
 /// Finds a QP of `device`, and enters its gate. It stays live until [`put_qp`].
+///
+/// The number comes unchecked from a program, so the QP must be of the calling task's user.
 fn hold_qp<P: IWarp>(device: &Device<P>, number: u32) -> Option<*mut bindings::ib_qp> {
     let handle = P::find_qp(device, number)?;
     // SAFETY: The handle keeps the QP allocated, and the core set this field first.
@@ -175,7 +233,8 @@ fn hold_qp<P: IWarp>(device: &Device<P>, number: u32) -> Option<*mut bindings::i
         return None;
     }
     let gate = handle.0.header().events();
-    if !gate.enter() {
+    // SAFETY: Inside the open gate, the QP is live.
+    if !(gate.enter() && unsafe { bindings::rdma_rs_qp_is_callers(handle.as_raw()) }) {
         gate.leave();
         return None;
     }
@@ -261,16 +320,42 @@ unsafe extern "C" fn accept<P: IWarp>(
     id: *mut bindings::iw_cm_id,
     parameters: *mut bindings::iw_cm_conn_param,
 ) -> c_int {
-    // SAFETY: This is that callback.
+    // SAFETY: This is that callback. `provider_data` is the provider's, and consumers do not
+    // overlap their calls for one identifier. The core's reference to a QP is one from `hold_qp`.
     unsafe {
-        run_call::<P>(id, parameters, |device, qp, call| {
-            let call = Incoming::new(call);
-            match qp {
-                Ok(qp) => P::accept(device, qp, call),
-                Err(error) => P::reject(device, call.request(), &[]).and(Err(error)),
+        let earlier = accepted_qp(id);
+        let held = P::find_qp(Device::from_raw((*id).device), (*parameters).qpn);
+        let status = match earlier {
+            // Until it has handled the first accept's event, the core lets a second one through.
+            // It has overwritten its reference to the first QP, and could not survive an error.
+            Some(earlier) => {
+                put_qp(earlier);
+                0
             }
-        })
+            None => run_call::<P>(id, parameters, |device, qp, call| {
+                let call = Incoming::new(call);
+                match qp {
+                    Ok(qp) => P::accept(device, qp, call),
+                    Err(error) => P::reject(device, call.request(), &[]).and(Err(error)),
+                }
+            }),
+        };
+        if let (0, Some(qp)) = (status, held) {
+            (*id).provider_data = qp.as_raw().cast();
+        }
+        status
     }
+}
+
+/// The QP that a request has been accepted with. Until then, its 32-bit handle is in that place.
+///
+/// # Safety
+///
+/// `id` is live, and was made for a request.
+unsafe fn accepted_qp(id: *mut bindings::iw_cm_id) -> Option<*mut bindings::ib_qp> {
+    // SAFETY: By this function's requirements.
+    let data = unsafe { (*id).provider_data };
+    u32::try_from(data.addr()).is_err().then_some(data.cast())
 }
 
 /// # Safety
@@ -281,6 +366,10 @@ unsafe extern "C" fn reject<P: IWarp>(
     data: *const c_void,
     length: u8,
 ) -> c_int {
+    // SAFETY: The identifier is live during its callback, and only one for a request gets here.
+    if unsafe { accepted_qp(id) }.is_some() {
+        return EINVAL.to_errno();
+    }
     // SAFETY: The identifier is live, its device is registered, and the core lends the data.
     let (device, request, data) = unsafe {
         (

@@ -253,7 +253,7 @@ pub(super) unsafe extern "C" fn destroy<P: Provider>(
 /// # Safety
 ///
 /// Only for the core to call, as `modify_qp`.
-unsafe extern "C" fn modify<P: Provider>(
+pub(super) unsafe extern "C" fn modify<P: Provider>(
     raw: *mut bindings::ib_qp,
     attributes: *mut bindings::ib_qp_attr,
     mask: c_int,

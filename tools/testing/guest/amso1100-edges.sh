@@ -35,6 +35,7 @@ check "40 connections at once" many_connections
 check "a kept region, bad replies, stray hints and an error event" \
 	verbs iwarp_edges kept_region bad_replies stray_hints access_event
 check "a QP that is destroyed, and a call that is not answered" verbs iwarp_edges destruction unanswered
+check "another user's QP cannot be connected" verbs iwarp_edges foreign_qp
 check "unbinding does not wait for a call to be answered" unbound_while_connecting
 check "programs that only wait learn of a silent firmware" verbs iwarp_edges silent_while_waiting
 check "that card is bound again only after a restart" bound_only_after_restart

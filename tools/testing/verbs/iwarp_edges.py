@@ -6,8 +6,10 @@ Needs iw_amso1100.timeout to be a few seconds.
 """
 
 import errno
+import json
 import os
 import select
+import signal
 from pathlib import Path
 
 import pyverbs.cm_enums as cm
@@ -15,7 +17,7 @@ import pyverbs.enums as e
 from endpoint import Region, receive_request, send_request
 from integrity import MIB
 from iwarp import MOST_PRIVATE_DATA, NAMES, WRONG_KEY, End, call, connected, main, move, run
-from pyverbs.cmid import CMEvent
+from pyverbs.cmid import CMEvent, ConnParam
 from pyverbs.cq import CQ, CompChannel
 from pyverbs.device import Context
 from pyverbs.pd import PD
@@ -23,6 +25,7 @@ from pyverbs.pyverbs_error import PyverbsRDMAError
 from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 
 DRIVER = Path("/sys/bus/pci/drivers/iw_amso1100")
+NOBODY = 65534
 STAG_IN_USE = 30
 INVALID_STAG_EVENT = 0x92
 
@@ -101,7 +104,9 @@ def unsignaled():
         request = send_request(e.IBV_WR_RDMA_WRITE, sges, wr_id=number, send_flags=flags)
         request.set_wr_rdma(client.region.mr.rkey, client.region.address)
         server.qp.post_send(request)
-        assert not flags or server.completion().wr_id == number
+        if flags:
+            done = server.completion()
+            assert (done.wr_id, done.qp_num) == (number, server.qp.qp_num), done
 
 
 def quiet_sends(end):
@@ -197,6 +202,25 @@ def destruction():
     server.expect_ending()
 
 
+def foreign_qp():
+    """A QP's number is of no use to another user."""
+    reader, writer = os.pipe()
+    if not (owner := os.fork()):
+        end = End(1)
+        os.setuid(NOBODY)
+        os.write(writer, b"%d" % end.qp.qp_num)
+        signal.pause()
+    try:
+        os.close(writer)
+        number = int(os.read(reader, 16))
+        client, server = call()
+        refused(errno.EINVAL, server.id.accept, ConnParam(qp_num=number))
+    finally:
+        os.kill(owner, signal.SIGKILL)
+        os.waitpid(owner, 0)
+    client.expect(cm.RDMA_CM_EVENT_REJECTED)
+
+
 def unanswered():
     client, _server = call()
     client.expect_buffer()
@@ -215,7 +239,14 @@ def kept_region():
     fault("refuse", STAG_IN_USE)
     region.mr.close()
     assert "its pages stay pinned" in run("dmesg")
-    Region(pd, 64)
+    held = live_objects()
+    end = End(0)
+    end.qp.close()
+    assert live_objects() == held + 1, "End leaves a CQ and a region, and the kept one has gone"
+
+
+def live_objects():
+    return json.loads(run("simctl", "stats", 0))["live_objects"]
 
 
 def bad_replies():

@@ -56,8 +56,9 @@ pub(crate) struct Card {
     registers: Mmio,
     memory: Region,
     /// Keeps others from filling the FIFO between the check for room and the write.
+    /// It holds whether the FIFO stayed full the last time.
     #[pin]
-    hinting: SpinLockIrq<()>,
+    hinting: SpinLockIrq<bool>,
     vectors: Arc<Vectors>,
     function: Arc<Function>,
 }
@@ -89,7 +90,7 @@ impl Card {
             pin_init!(Self {
                 registers,
                 memory,
-                hinting <- kernel::new_spinlock_irq!(()),
+                hinting <- kernel::new_spinlock_irq!(false),
                 vectors,
                 function,
             }),
@@ -168,9 +169,13 @@ impl Card {
         const PAUSE: Delta = Delta::from_micros(10);
         const TRIES: usize = 10_000;
 
-        let _hinting = self.hinting.lock();
+        let mut is_stuck = self.hinting.lock();
+        // Interrupts are off, so the long wait is not repeated.
+        let tries = if *is_stuck { 1 } else { TRIES };
         let read = || Ok(self.read(Register::HintsToCard));
-        read_poll_timeout_atomic(read, |fifo| fifo & FIFO_BLOCKED == 0, PAUSE, TRIES)?;
+        let room = read_poll_timeout_atomic(read, |fifo| fifo & FIFO_BLOCKED == 0, PAUSE, tries);
+        *is_stuck = room.is_err();
+        room?;
         publish();
         let hint = u32::from(queue) << 16 | u32::from(count);
         self.write(Register::HintsToCard, hint);

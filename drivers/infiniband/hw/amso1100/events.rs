@@ -101,13 +101,17 @@ impl WorkHandler for Events {
     fn run(&self) -> Option<Delta> {
         let firmware = &self.objects.firmware;
         let device = firmware.card().device();
-        let Ok(events) = firmware.take_events() else {
-            dev_err!(
-                device,
-                "the firmware's position is outside the event queue\n"
-            );
-            firmware.abandon();
-            return None;
+        let events = match firmware.take_events() {
+            Ok(events) => events,
+            Err(error) if error == EAGAIN => return Some(Delta::from_millis(10)),
+            Err(_) => {
+                dev_err!(
+                    device,
+                    "the firmware's position is outside the event queue\n"
+                );
+                firmware.abandon();
+                return None;
+            }
         };
         for event in &events {
             let (id, resource) = (event.header().id(), event.resource());

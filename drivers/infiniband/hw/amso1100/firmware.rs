@@ -258,12 +258,15 @@ impl Firmware {
         let _ = inbox.collect_events();
     }
 
-    /// Takes the oldest events that the card has reported.
+    /// Takes the oldest events that the card has reported, or `EAGAIN` if memory is short.
     pub(crate) fn take_events(&self) -> Result<KVec<Event>> {
         self.collect();
         let mut inbox = self.inbox.lock();
-        inbox.queues().1.is_empty()?;
-        Ok(inbox.take_events())
+        let is_drained = inbox.queues().1.is_empty()?;
+        let events = inbox.take_events();
+        (is_drained || !events.is_empty())
+            .then_some(events)
+            .ok_or(EAGAIN)
     }
 }
 

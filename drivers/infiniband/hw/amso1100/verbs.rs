@@ -22,7 +22,7 @@ use rdma::{
     net::NetDevice,
     verbs::{
         Capability, Config, ConnectionRequests, DeviceAttributes, FirmwareVersion, IWarp, Incoming,
-        Link, Outgoing, PortAttributes, Provider, QpHandle, ReadDepths, Registration,
+        Link, Outgoing, PortAttributes, Provider, QpAliases, QpHandle, ReadDepths, Registration,
         RequestHandle, Unsupported, UserContext, UserData, UserLibrary,
     },
 };
@@ -51,6 +51,7 @@ const READ_DEPTHS: ReadDepths = ReadDepths {
 pub(crate) struct Rnic {
     objects: Arc<Objects>,
     domains: Arc<Domains>,
+    aliases: QpAliases,
     mac: [u8; 6],
 }
 
@@ -129,6 +130,7 @@ impl Rnic {
         let rnic = Self {
             objects: objects.clone(),
             domains: Domains::new()?,
+            aliases: QpAliases::new(objects::QP_NUMBERS.end)?,
             mac,
         };
         let registration = Registration::iwarp(card.function().clone(), config, rnic, netdev)?;
@@ -188,6 +190,10 @@ impl Provider for Rnic {
 impl IWarp for Rnic {
     type Listener = Listener;
 
+    fn aliases(device: &Device) -> &QpAliases {
+        &device.aliases
+    }
+
     fn find_qp(device: &Device, number: u32) -> Option<QpHandle> {
         device
             .objects
@@ -220,7 +226,8 @@ impl IWarp for Rnic {
             .release(Kind::ConnectionRequest, request.0)
     }
 
-    fn retire_qp(_device: &Device, qp: &Qp) {
+    fn retire_qp(device: &Device, qp: &Qp) {
         qp.retire();
+        device.domains.retry_retained(&device.objects.firmware);
     }
 }

@@ -6,7 +6,10 @@ use kernel::{
     io::poll::read_poll_timeout,
     prelude::*,
     sizes::SZ_4M,
-    sync::{atomic::Relaxed, Arc},
+    sync::{
+        atomic::{Relaxed, Release},
+        Arc,
+    },
     time::Delta,
 };
 use rdma::platform::{DmaBlock, Layout};
@@ -127,8 +130,7 @@ impl Session {
     }
 
     /// Queues [`Terminate`] even for an abandoned firmware, which may yet wake up and read it.
-    fn terminate(&self) -> Result {
-        let queue = &mut self.firmware.requests.lock().queue;
+    fn terminate(&self, queue: &mut Outbound) -> Result {
         let header = Header::zeroed().with_id(Terminate::ID);
         let send = |queue: &mut Outbound| {
             if queue.is_full()? {
@@ -156,12 +158,15 @@ impl Drop for Session {
             // Whatever the answer, the card is isolated below.
             let _ = self.firmware.call(Close::zeroed());
         }
-        if let Err(error) = self.terminate() {
+        let mut requests = self.firmware.requests.lock();
+        if let Err(error) = self.terminate(&mut requests.queue) {
             dev_warn!(
                 self.firmware.card.device(),
                 "the firmware does not shut down: {error:?}\n"
             );
         }
         self.firmware.card.isolate();
+        // Events that are still waiting must not lead to further requests.
+        self.firmware.abandoned.store(true, Release);
     }
 }

@@ -32,9 +32,18 @@ pub(super) const LONGEST_REGION: u64 = match MAX_PAGES * PAGE_SIZE as u64 {
 pub(super) struct Domains {
     #[pin]
     numbers: Ranges,
-    /// What belongs to regions that the firmware would not give up.
+    /// The STags, pages and domains of regions that the firmware would not give up.
     #[pin]
-    retained: Mutex<KVec<(Umem, Domain)>>,
+    retained: Mutex<KVec<(u32, Umem, Domain)>>,
+}
+
+/// Succeeds if the firmware no longer has the region.
+fn deallocate(firmware: &Firmware, stag: u32) -> Result {
+    match firmware.release(Kind::Region, stag) {
+        // It dropped a registration that failed. Asking again could hit the STag's next owner.
+        Err(error) if error == EINVAL => Ok(()),
+        result => result,
+    }
 }
 
 impl Domains {
@@ -44,6 +53,13 @@ impl Domains {
             retained <- new_mutex!(KVec::new()),
         });
         Arc::pin_init(domains, GFP_KERNEL)
+    }
+
+    /// Asks again for the regions that a QP, which has now gone, may have been using.
+    pub(super) fn retry_retained(&self, firmware: &Firmware) {
+        self.retained
+            .lock()
+            .retain(|(stag, ..)| deallocate(firmware, *stag).is_err());
     }
 
     pub(super) fn release_retained(&self) {
@@ -195,7 +211,7 @@ impl MemoryRegion<Rnic> for Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        let Err(error) = self.firmware.release(Kind::Region, self.stag) else {
+        let Err(error) = deallocate(&self.firmware, self.stag) else {
             return;
         };
         // One program's region is no reason to take the card from all the others.
@@ -208,7 +224,7 @@ impl Drop for Region {
         if retained.reserve(1, GFP_KERNEL).is_err() {
             self.firmware.abandon();
         } else if let Some(memory) = self.memory.take() {
-            let _ = retained.push_within_capacity((memory, self.domain.clone()));
+            let _ = retained.push_within_capacity((stag, memory, self.domain.clone()));
         }
     }
 }
