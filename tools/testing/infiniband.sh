@@ -89,7 +89,8 @@ tcp_echo() {
 	in_far "${socat[@]}" "TCP-LISTEN:$port" EXEC:cat,nofork &
 	server=$!
 	eventually "$limit" far_tcp_listens "$port"
-	"${socat[@]}" - "TCP:$1:$port" </tmp/sent | cmp - /tmp/sent
+	"${socat[@]}" - "TCP:$1:$port" </tmp/sent >/tmp/received
+	cmp /tmp/sent /tmp/received
 	wait "$server"
 	prints 'Errors +0 ' nstat -asz TcpInCsumErrors
 	prints 'Errors +0 ' in_far nstat -asz TcpInCsumErrors
