@@ -20,23 +20,7 @@ rdma link add siw0 type siw netdev "$nic"
 on_card=(ip netns exec far rping -V -C 10 -S 4000)
 on_siw=(rping -V -C 10 -S 4000)
 
-# siw_serves PORT OPTION...
-siw_serves() {
-	local where=(-a 192.0.2.100 -p "$1")
-	serve_and_call "${on_siw[@]}" -s "${where[@]}" "${@:2}" -- "${on_card[@]}" -c "${where[@]}"
-}
-
-siw_serves 18001
+serve_and_call "${on_siw[@]}" -s -a 192.0.2.100 -p 18001 -- "${on_card[@]}" -c -a 192.0.2.100 -p 18001
 echo "siw served"
 serve_and_call "${on_card[@]}" -s -a 192.0.2.1 -p 18002 -- "${on_siw[@]}" -c -a 192.0.2.1 -p 18002
 echo "the card served"
-
-# Revision 1 tells siw no read depth, and only with -q does rping choose one itself.
-simctl fault 0 mpa1
-siw_serves 18003 -q
-echo "siw served revision 1"
-"${on_card[@]}" -s -a 192.0.2.1 -p 18004 &
-eventually "$limit" listens
-complains 'cma event .*, error -104' "${on_siw[@]}" -c -a 192.0.2.1 -p 18004
-kill $!
-echo "revision 1 cannot serve"

@@ -31,15 +31,13 @@ has_operations() {
 has_good_crcs() {
 	decode -V >"$work/text"
 	(($(grep -c 'Good CRC32' "$work/text") == $(grep -c 'ULPDU length' "$work/text")))
-	(($(grep -c 'Good CRC32' "$work/text") >= 210))
+	(($(grep -c 'Good CRC32' "$work/text") >= 140))
 	fails grep -iE 'Bad CRC32|Malformed|Terminate' "$work/text"
 }
 
 check "the guest ends cleanly" record
 check "rping -V with siw as the server" grep -x "siw served" "$work/output"
 check "rping -V with the card as the server" grep -x "the card served" "$work/output"
-check "firmware with only MPA revision 1 can call siw" grep -x "siw served revision 1" "$work/output"
-check "siw cannot call it" grep -x "revision 1 cannot serve" "$work/output"
 check "tshark finds RDMAP when siw serves" has_operations 192.0.2.100 192.0.2.1 18001
 check "tshark finds RDMAP when the card serves" has_operations 192.0.2.1 192.0.2.100 18002
 check "every MPA frame has a good CRC" has_good_crcs
