@@ -14,11 +14,8 @@ from routing import ROWS, fabric_file, first_uplink
 
 TREES = {row.name: row for row in ROWS if row.name in ("tree-648", "tree-3456")}
 OURS = "ib_fabric"
-MANAGERS = {
-    OURS: "kernel",
-    "OpenSM minhop (default)": "-R minhop",
-    "OpenSM ftree+roots": "-R ftree -a /share/roots",
-}
+# OpenSM's default engine, and its best for trees.
+ENGINES = {"minhop": "-R minhop", "ftree+roots": "-R ftree -a /share/roots"}
 
 
 @dataclass
@@ -27,19 +24,21 @@ class Cost:
     smps: int
 
 
-def measure(fabric: Path, hca: str, scratch: Path) -> dict[str, dict[str, Cost]]:
+def measure(
+    fabric: Path, hca: str, managers: dict[str, str], scratch: Path
+) -> dict[str, dict[str, Cost]]:
     """The cost to each manager of each task."""
     (scratch / "roots").write_text("\n".join(roots(fabric)) + "\n")
     node, port = first_uplink(fabric)
     command = [str(CHECKOUT / "scripts/vm"), "--no-build", "--sm=none", "--no-load", f"--hca={hca}"]
     command += [f"--topology={fabric}", f"--share={scratch}", "--"]
-    command += ["bash", "tools/testing/bench/sweeps.sh", node, str(port), *MANAGERS.values()]
+    command += ["bash", "tools/testing/bench/sweeps.sh", node, str(port), *managers.values()]
     counts = [json.loads(line) for line in subprocess.check_output(command).splitlines()]
 
     def costs(start: str, last_write: str, first: int) -> dict[str, Cost]:
         return {
             name: Cost(count["set_attributes"][last_write]["last_ms"] - count[start], count["sent"])
-            for name, count in zip(MANAGERS, counts[first::2], strict=True)
+            for name, count in zip(managers, counts[first::2], strict=True)
         }
 
     return {
@@ -52,7 +51,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trees", nargs="*", choices=TREES, help="(all)")
     parser.add_argument("--hca", default="hermon,hermon", help="as for scripts/vm (%(default)s)")
+    parser.add_argument("--engine", action="append", choices=ENGINES, help="of OpenSM (all)")
     options = parser.parse_args()
+    managers = {OURS: "kernel"} | {f"OpenSM {e}": ENGINES[e] for e in options.engine or ENGINES}
 
     print(f"{'Fabric':11}{'Task':15}{'Manager':25}{'ms':>9}{'x ours':>8}{'SMPs':>9}{'x ours':>8}")
     figures: dict[str, object] = {"adapters": options.hca}
@@ -60,7 +61,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             fabric = fabric_file(TREES[tree], Path(scratch))
             assert fabric, "each tree has a recipe"
-            tasks = measure(fabric, options.hca, Path(scratch))
+            tasks = measure(fabric, options.hca, managers, Path(scratch))
         for task, costs in tasks.items():
             ours = costs[OURS]
             for name, cost in costs.items():
