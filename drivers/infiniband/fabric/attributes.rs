@@ -213,6 +213,7 @@ impl PortInfo {
 impl Notice {
     pub(crate) const LINK_STATE: u16 = 128;
     pub(crate) const LOCAL_CHANGE: u16 = 144;
+    pub(crate) const BAD_M_KEY: u16 = 256;
 
     const INFORMATIONAL: u8 = 4;
 

@@ -94,10 +94,16 @@ pub(crate) enum Verdict {
     Await(ManagerRecord),
 }
 
+/// A manager's GUID, and the role in which it has stayed for too long. It is ignored meanwhile.
+pub(crate) type Stuck = Option<(u64, Role)>;
+
 /// Decides for a manager that is discovering or master.
-pub(crate) fn decide(ours: &SmInfo, managers: &[ManagerRecord]) -> Verdict {
+pub(crate) fn decide(ours: &SmInfo, managers: &[ManagerRecord], stuck: Stuck) -> Verdict {
     let best = |wanted: &dyn Fn(&SmInfo) -> bool| {
-        let others = managers.iter().copied();
+        let others = managers
+            .iter()
+            .copied()
+            .filter(|other| stuck != Some((other.info.guid(), other.info.role())));
         others
             .filter(|other| other.info.guid() != ours.guid() && wanted(&other.info))
             .max_by_key(|other| other.info.rank())
@@ -134,7 +140,7 @@ mod tests {
         let port = node.map_err(|_| ENOMEM)?.port(1);
         let ours = info((role, 5, 5, 1));
         let managers = [ours, info(other)].map(|info| ManagerRecord { port, info });
-        Ok(decide(&ours, &managers))
+        Ok(decide(&ours, &managers, None))
     }
 
     #[test]

@@ -11,7 +11,7 @@ use kernel::{prelude::*, sync::Arc};
 
 use self::{master::Mastery, standby::Watch};
 use crate::{
-    election::{decide, Role, Verdict},
+    election::{decide, Role, Stuck, Verdict},
     failure::{Failure, Outcome},
     inbox::Mail,
     lids::LidMap,
@@ -55,6 +55,7 @@ struct Office<'a> {
     /// Whether the LID map overrides what ports have. Not so if another master may have been at
     /// work since it was made.
     trusts_map: bool,
+    stuck: Stuck,
     status: Status,
     generation: u32,
 }
@@ -185,6 +186,7 @@ pub(crate) fn run(wire: &Wire, mandate: Mandate) {
             wire,
             mandate,
             trusts_map: true,
+            stuck: None,
             status,
             generation: 0,
         },
@@ -220,6 +222,7 @@ impl<'a> Manager<'a> {
                     .log
                     .info(format_args!("disabled by {master:#018x}"));
             }
+            Some((Role::Master, _)) if matches!(self.stage, Stage::Master(_)) => {}
             Some((role, master)) => {
                 self.rediscover(role);
                 self.predecessor = (role == Role::Master).then_some(master);
@@ -272,10 +275,12 @@ impl<'a> Manager<'a> {
             standby::acknowledge(office, &mut sweeper, guid)?;
         }
         let ours = office.wire.inbox.sm_info();
-        Ok(match decide(&ours, &sweeper.subnet().managers) {
-            Verdict::StandBy(master) => Stage::Standby(Watch::new(office, sweeper, master)),
-            _ => Stage::Master(Mastery::new(office, sweeper, start)?),
-        })
+        Ok(
+            match decide(&ours, &sweeper.subnet().managers, office.stuck) {
+                Verdict::StandBy(master) => Stage::Standby(Watch::new(office, sweeper, master)),
+                _ => Stage::Master(Mastery::new(office, sweeper, start)?),
+            },
+        )
     }
 
     /// Reports a failure, and returns when to try again.

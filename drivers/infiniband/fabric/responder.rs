@@ -109,8 +109,8 @@ impl Handler for Responder {
     fn complete(&self, _: &Sender, token: usize, response: Result<&Mad>) {
         let answer = match response.map(Smp::from_mad) {
             Ok(smp) if smp.method() == Smp::RESPONSE && smp.status() == 0 => Ok(smp.data()),
-            Ok(_) => Err(Miss::Refused),
-            Err(_) => Err(Miss::Silent),
+            Ok(smp) if smp.status() & Smp::BUSY == 0 => Err(Miss::Refused),
+            _ => Err(Miss::Silent),
         };
         self.inbox.post_answer(token, answer);
     }

@@ -43,6 +43,7 @@ impl Smp {
     pub(crate) const TRAP_REPRESS: u8 = 0x07;
     pub(crate) const RESPONSE: u8 = 0x81;
 
+    pub(crate) const BUSY: u16 = 0x01;
     pub(crate) const BAD_ATTRIBUTE: u16 = 0x0c;
     pub(crate) const BAD_VALUE: u16 = 0x1c;
 

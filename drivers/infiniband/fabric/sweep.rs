@@ -11,6 +11,7 @@
 mod configure;
 mod damping;
 mod exchange;
+mod exclusion;
 mod explore;
 mod managers;
 mod multicast;
@@ -70,8 +71,11 @@ struct PortNotes {
     shaky: bool,
     /// The rounds for which nothing is sent to or through this end port, since it was silent.
     rest: u8,
-    /// The rounds of this survey in which this end port failed.
+    /// The rounds of this survey in which it failed.
     strikes: u8,
+    /// A Set about it has failed since the last survey, and the sweeps in a row before that.
+    write_failed: bool,
+    failed_writes: u8,
     /// How often it has been left out since it was last active.
     exclusions: u8,
     excluded: Option<Exclusion>,
@@ -100,6 +104,8 @@ struct NodeNotes {
     /// The entries of its random table, if they are known.
     random: Option<KVVec<u32>>,
     multicast: Masks,
+    /// Its multicast table may have the groups of an earlier master.
+    has_leftovers: bool,
 }
 
 impl NodeNotes {
@@ -200,6 +206,8 @@ impl<'a> Sweeper<'a> {
                 self.doubt_end_port(port);
                 self.managers_stale = true;
             }
+            // Showing the key stops the lease that the violation has started.
+            Notice::BAD_M_KEY => self.doubt(port),
             _ => {}
         }
     }

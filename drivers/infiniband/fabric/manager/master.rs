@@ -6,8 +6,12 @@ use core::mem;
 
 use kernel::{prelude::*, sync::Arc};
 
-use super::{standby::Watch, Office, Stage, Start};
+use super::{
+    standby::{acknowledge, Watch},
+    Office, Stage, Start,
+};
 use crate::{
+    attributes::Notice,
     election::{decide, Command, Role, Verdict},
     failure::{Failure, Outcome},
     inbox::Mail,
@@ -20,6 +24,8 @@ use crate::{
 
 /// How soon to look again at a manager that is about to take over or to hand over.
 const ELECTION_POLL: Millis = 1000;
+/// A junior master has this long to hand over.
+const PATIENCE: Millis = 30_000;
 
 fn next_light_sweep(office: &Office<'_>) -> Millis {
     match office.wire.settings.sweep_interval {
@@ -55,8 +61,10 @@ pub(super) struct Mastery<'a> {
     is_full: bool,
     must_restart: bool,
     must_reroute: bool,
-    /// A junior master has yet to hand over.
-    is_awaiting: bool,
+    /// Until then, nothing is written: a junior master has yet to hand over.
+    awaited_until: Option<Millis>,
+    /// Another master, which does not share this one's key.
+    stranger: Option<u64>,
     survey_at: Millis,
     light_sweep_at: Millis,
     election_at: Millis,
@@ -79,7 +87,8 @@ impl<'a> Mastery<'a> {
             is_full: true,
             must_restart: false,
             must_reroute: false,
-            is_awaiting: false,
+            awaited_until: None,
+            stranger: None,
             survey_at: 0,
             light_sweep_at: next_light_sweep(office),
             election_at: Millis::MAX,
@@ -132,9 +141,14 @@ impl<'a> Mastery<'a> {
         &mut self,
         office: &mut Office<'a>,
         sweeper: &mut KBox<Sweeper<'a>>,
-        mail: Mail,
+        mut mail: Mail,
         may_retry: bool,
     ) -> Outcome<Option<ManagerRecord>> {
+        if let Some((_, predecessor)) = mail.order {
+            // It may have written to any port or switch.
+            mail.full_sweep = true;
+            acknowledge(office, sweeper, predecessor)?;
+        }
         let has_news = self.read_mail(office, sweeper, &mail);
         let is_due = match self.is_behind() {
             true => may_retry,
@@ -153,7 +167,7 @@ impl<'a> Mastery<'a> {
             if let Some(successor) = self.hold_election(office, sweeper)? {
                 return Ok(Some(successor));
             }
-            if (sweeper.changed || self.must_reroute) && !self.is_awaiting {
+            if (sweeper.changed || self.must_reroute) && self.awaited_until.is_none() {
                 self.configure(office, sweeper, start)?;
             }
             self.rest(office, sweeper);
@@ -173,7 +187,10 @@ impl<'a> Mastery<'a> {
         let now = office.wire.clock.now();
         for (lid, notice) in mail.traps.iter() {
             sweeper.note_trap(*lid, notice);
-            if let Some(service) = &self.service {
+            // Ports and groups coming and going are for administration itself to report.
+            let is_own = notice.issuer() == *lid
+                && !(notice.generic() && notice.number() < Notice::LINK_STATE);
+            if let Some(service) = self.service.as_ref().filter(|_| is_own) {
                 service.administrator.report(notice);
             }
         }
@@ -211,7 +228,7 @@ impl<'a> Mastery<'a> {
     #[inline(never)]
     fn hold_election(
         &mut self,
-        office: &Office<'a>,
+        office: &mut Office<'a>,
         sweeper: &mut Sweeper<'a>,
     ) -> Outcome<Option<ManagerRecord>> {
         if !sweeper.managers_stale {
@@ -219,9 +236,19 @@ impl<'a> Mastery<'a> {
         }
         sweeper.read_managers()?;
         let (wire, ours) = (office.wire, office.wire.inbox.sm_info());
-        let verdict = decide(&ours, &sweeper.subnet().managers);
-        let was_awaiting =
-            mem::replace(&mut self.is_awaiting, matches!(verdict, Verdict::Await(_)));
+        let managers = &sweeper.subnet().managers;
+        let verdict = decide(&ours, managers, office.stuck);
+        let mut others = managers.iter().map(|manager| manager.info);
+        let stranger =
+            others.find(|other| other.role() == Role::Master && other.key() != ours.key());
+        let stranger = stranger.map(|other| other.guid());
+        if let Some(guid) = stranger.filter(|_| self.stranger != stranger) {
+            wire.log.warn(format_args!(
+                "{guid:#018x} is master too, with another SM_Key; stop one of the two"
+            ));
+        }
+        self.stranger = stranger;
+        let awaited_until = self.awaited_until.take();
         self.election_at = wire.clock.now() + ELECTION_POLL;
         match verdict {
             Verdict::HandOver(senior) => {
@@ -230,11 +257,20 @@ impl<'a> Mastery<'a> {
                     return Ok(Some(senior));
                 }
             }
-            Verdict::Await(rival) if !was_awaiting => {
-                let guid = rival.info.guid();
-                wire.log.warn(format_args!(
-                    "{guid:#018x} is master too; waiting for it to hand over"
-                ));
+            Verdict::Await(rival) => {
+                let (guid, now) = (rival.info.guid(), wire.clock.now());
+                if awaited_until.is_none() {
+                    wire.log.warn(format_args!(
+                        "{guid:#018x} is master too; waiting for it to hand over"
+                    ));
+                }
+                self.awaited_until =
+                    Some(awaited_until.unwrap_or(now + PATIENCE)).filter(|&until| now < until);
+                if self.awaited_until.is_none() {
+                    wire.log
+                        .warn(format_args!("{guid:#018x} does not hand over; ignoring it"));
+                    office.stuck = Some((guid, Role::Master));
+                }
             }
             Verdict::Rule => self.election_at = Millis::MAX,
             _ => {}
@@ -262,7 +298,8 @@ impl<'a> Mastery<'a> {
         self.publish(office, sweeper)?;
         outcome.inspect_err(|_| office.show_census(sweeper))?;
         self.report(office, sweeper, tally);
-        Ok(())
+        office.show_census(sweeper);
+        sweeper.clear_leftovers(&self.groups)
     }
 
     fn publish(&mut self, office: &mut Office<'a>, sweeper: &mut Sweeper<'a>) -> Result {
@@ -328,7 +365,7 @@ impl<'a> Mastery<'a> {
         let Some((service, ticket)) = self.service.as_ref().zip(self.ticket.take()) else {
             return Ok(());
         };
-        let is_written = match self.is_awaiting {
+        let is_written = match self.awaited_until.is_some() {
             true => Ok(false),
             false => sweeper.write_groups(&mut self.groups),
         };

@@ -20,6 +20,8 @@ const POLL: Millis = 1000;
 const MAX_MISSES: u32 = 4;
 /// A junior master is reminded this often to hand over.
 const REMINDER: Millis = 10_000;
+/// A senior manager has this long to become master.
+const PATIENCE: Millis = 60_000;
 
 /// Keeps watch on the master.
 pub(super) struct Watch<'a> {
@@ -28,6 +30,7 @@ pub(super) struct Watch<'a> {
     misses: u32,
     poll_at: Millis,
     remind_at: Millis,
+    give_up_at: Millis,
 }
 
 impl<'a> Watch<'a> {
@@ -48,6 +51,7 @@ impl<'a> Watch<'a> {
             misses: 0,
             poll_at: 0,
             remind_at: 0,
+            give_up_at: office.wire.clock.now() + PATIENCE,
         }
     }
 
@@ -74,6 +78,14 @@ impl<'a> Watch<'a> {
         match self.sweeper.ask_manager(self.master.port, None)? {
             Some(info) if info.guid() == guid && info.keeps_waiting(&ours) => {
                 self.misses = 0;
+                if info.role() == Role::Master {
+                    self.give_up_at = now + PATIENCE;
+                } else if now >= self.give_up_at {
+                    wire.log
+                        .warn(format_args!("{guid:#018x} does not take over; ignoring it"));
+                    office.stuck = Some((guid, info.role()));
+                    return Ok(Some(Stage::Discovering));
+                }
                 let lid = wire.port.query()?.lid.0;
                 office.show(|status| (status.lid, status.error) = (lid, None));
                 if ours.outranks(&info) && ours.key() == info.key() && now >= self.remind_at {

@@ -3,7 +3,7 @@
 //! Plans LIDs and routes, and writes the plan in an order that is safe for running traffic.
 
 use kernel::{prelude::*, sync::Arc};
-use routing::{sort_by_key, Lid, Mlid, PortId, Stage, TableKind, Update};
+use routing::{sort_by_key, Lid, Mlid, PortId, Repair, Stage, TableKind, Update};
 
 use super::{Groups, Sweeper};
 use crate::{
@@ -72,16 +72,16 @@ impl Sweeper<'_> {
         let (fabric, started) = (&self.subnet.fabric, self.wire.clock.micros());
         let progress =
             &mut |_: Stage, _: usize, _: usize| self.pause().map_err(|_| routing::Error::Cancelled);
-        let (routing, update) = match old {
-            None => (routing::route(fabric, progress)?, None),
-            Some(old) => {
-                let repair = match reroute {
-                    true => old.reroute(fabric, progress)?,
-                    false => old.repair(fabric, progress)?,
-                };
-                (repair.routing, Some(repair.update))
-            }
+        let split = |repair: Repair<Kernel>| (repair.routing, Some(repair.update));
+        let outcome = match old {
+            None => routing::route(fabric, progress).map(|routing| (routing, None)),
+            Some(old) if reroute => old.reroute(fabric, progress).map(split),
+            Some(old) => old.repair(fabric, progress).map(split),
         };
+        let (routing, update) = outcome.map_err(|error| match error {
+            routing::Error::TableTooSmall { .. } => self.unless_outdated(error.into()),
+            _ => error.into(),
+        })?;
         self.tally.route_micros += self.wire.clock.micros() - started;
         let routing = Arc::new(routing, GFP_KERNEL)?;
         Ok(Plan { routing, update })
@@ -95,15 +95,16 @@ impl Sweeper<'_> {
         let Plan { routing, update } = plan;
         let mut is_complete =
             self.write_switch_info(&collect(self.switches())?, Self::wanted_switch_info)?;
+        self.isolate_excluded()?;
         is_complete &= self.write_pkeys()?;
         let ports = self.unfinished_ports()?;
         let mut has_ports_written = self.arm(&ports)?;
 
         let [first, second] = update.as_ref().map_or([&[][..]; 2], Update::rounds);
-        if !self.withdraw_routes(first)? {
+        let blank = self.blank_switches()?;
+        if !(self.withdraw_random(first)? && self.withdraw_routes(&routing, first)?) {
             return Err(Failure::Incomplete);
         }
-        let blank = self.blank_switches()?;
         self.outdate(second);
         self.tally.entries += update.as_ref().map_or(0, Update::changed_entries) as u64;
         if self.routes_stale || update.is_some() {
@@ -114,10 +115,13 @@ impl Sweeper<'_> {
         let branches = self.plan_groups(&routing, groups)?;
         let is_pruned = self.prune(&branches)?;
 
-        self.write_linear(&routing, &blank)?;
+        let random = self.plan_random(&routing)?;
+        if !(self.write_linear(&routing, &blank)? && self.write_random(&random, true)?) {
+            return Err(Failure::Incomplete);
+        }
         has_ports_written &= self.activate(&ports, true)?;
         is_complete &= self.write_linear(&routing, &self.outdated_switches()?)?;
-        is_complete &= self.write_random(self.plan_random(&routing)?)?;
+        is_complete &= self.write_random(&random, false)?;
         is_complete &= is_pruned && self.graft(&branches, groups)?;
         Ok(Remainder {
             ports,
@@ -132,6 +136,9 @@ impl Sweeper<'_> {
             self.activate(&remainder.ports, false)? && remainder.has_ports_written;
         if !(self.finish_ports(&remainder.ports, has_ports_written) && remainder.is_complete) {
             return Err(Failure::Incomplete);
+        }
+        for &port in remainder.ports.iter() {
+            self.note(port, |notes| notes.exclusions = 0);
         }
         self.changed = false;
         Ok(())
@@ -163,7 +170,8 @@ impl Sweeper<'_> {
     fn wanted_switch_info(&self, switch: PortId, mut info: SwitchInfo) -> SwitchInfo {
         info.set_lifetime(SUBNET_TIMEOUT);
         if info.tables().table == TableKind::Linear {
-            info.set_linear_top(self.subnet.fabric.top_lid().map_or(0, Lid::get));
+            let top = self.subnet.fabric.top_lid().map_or(0, Lid::get);
+            info.set_linear_top(top.min(info.linear_cap().saturating_sub(1)));
         }
         let port = self.subnet.port_info(switch);
         if port.is_some_and(|port| port.has(PortInfo::HAS_MULTICAST_TOP)) {

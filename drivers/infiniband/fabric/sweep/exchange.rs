@@ -128,6 +128,7 @@ pub(super) type Request = (u32, Option<Data>);
 
 impl Sweeper<'_> {
     /// Sends one SMP for each job, a window at a time, and says whether all were answered well.
+    /// They are all Gets or all Sets.
     ///
     /// `ask` makes each request when its turn comes, or finds that it is no longer needed. `take`
     /// gets each answer. It is not called for a job whose port cannot be reached for now.
@@ -165,13 +166,15 @@ impl Sweeper<'_> {
         let (mut tokens, mut in_flight, mut silence) = (0..count, 0, 0);
         // After a failure nothing more is sent, but what is in flight must still come back.
         let mut outcome = Ok(true);
+        let mut is_write = false;
         loop {
             while in_flight < window && outcome.is_ok() {
                 let Some(token) = tokens.next() else { break };
                 let Some((modifier, data)) = ask(self, token) else {
                     continue;
                 };
-                let is_allowed = data.is_none() || self.may_write || target == Target::Manager;
+                is_write = data.is_some() && target == Target::Agent;
+                let is_allowed = self.may_write || !is_write;
                 let path = port(token).and_then(|port| self.path(port, target));
                 let Some(path) = path.filter(|_| is_allowed) else {
                     outcome = Ok(false);
@@ -198,6 +201,9 @@ impl Sweeper<'_> {
                     }
                     _ => 0,
                 };
+                if let (Err(_), Some(port), true) = (answer, port(token), is_write) {
+                    self.note(port, |notes| notes.write_failed = true);
+                }
                 let taken = take(self, token, answer);
                 outcome = outcome.and_then(|all| taken.map(|()| all && answer.is_ok()));
             }

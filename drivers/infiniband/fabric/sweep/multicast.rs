@@ -17,6 +17,7 @@ use crate::{
 };
 
 const BLOCK_GROUPS: usize = MulticastTables::<Kernel>::BLOCK_GROUPS;
+const MAX_BLOCKS: u16 = 512;
 
 /// The multicast groups, and their trees.
 #[derive(Default)]
@@ -68,6 +69,12 @@ impl Groups {
 struct Slot {
     block: u16,
     position: u8,
+}
+
+impl Slot {
+    fn modifier(self) -> u32 {
+        u32::from(self.position) << 28 | u32::from(self.block)
+    }
 }
 
 /// What one switch's table is known to hold, in order of slot.
@@ -162,7 +169,45 @@ impl Sweeper<'_> {
     }
 
     pub(super) fn prune(&mut self, differences: &Differences) -> Outcome<bool> {
+        let slots = differences
+            .0
+            .iter()
+            .map(|&(switch, (slot, _))| (switch, slot));
+        let unknown = collect(slots.filter(|&(switch, slot)| self.held(switch, slot).is_none()))?;
+        self.exchange(
+            (Agent, Attribute::MulticastTable),
+            &unknown,
+            |_, (_, slot)| Some((slot.modifier(), None)),
+            |this, (switch, slot), answer| this.set_held(switch, slot, answer.ok()),
+        )?;
         self.write_masks(differences, pruned)
+    }
+
+    /// Empties the blocks beyond those of `groups` in which an earlier master may have had trees.
+    pub(crate) fn clear_leftovers(&mut self, groups: &Groups) -> Outcome {
+        let has_leftovers = |switch: &PortId| {
+            self.node_notes(switch.node)
+                .is_some_and(|notes| notes.has_leftovers)
+        };
+        let switches = collect(self.switches().filter(has_leftovers))?;
+        let blocks = groups.unwritten.len() as u16..MAX_BLOCKS;
+        for block in blocks.take_while(|_| !switches.is_empty()) {
+            let jobs = collect(
+                switches
+                    .iter()
+                    .flat_map(|&switch| self.slots(switch, block)),
+            )?;
+            self.exchange(
+                (Agent, Attribute::MulticastTable),
+                &jobs,
+                |_, (_, slot)| Some((slot.modifier(), Some(Data::default()))),
+                |_, _, _| Ok(()),
+            )?;
+        }
+        for switch in switches {
+            self.note_node(switch.node, |notes| notes.has_leftovers = false);
+        }
+        Ok(())
     }
 
     /// Must follow a pruning that succeeded.
@@ -191,17 +236,16 @@ impl Sweeper<'_> {
         self.exchange(
             (Agent, Attribute::MulticastTable),
             &collect(writes)?,
-            |_, (_, (slot, data))| {
-                Some((
-                    u32::from(slot.position) << 28 | u32::from(slot.block),
-                    Some(data),
-                ))
-            },
+            |_, (_, (slot, data))| Some((slot.modifier(), Some(data))),
             |this, (switch, (slot, data)), answer| {
-                let notes = this.nodes.get_mut(switch.node.index()).ok_or(EINVAL)?;
-                Ok(notes.multicast.set(slot, answer.ok().map(|_| data))?)
+                this.set_held(switch, slot, answer.ok().map(|_| data))
             },
         )
+    }
+
+    fn set_held(&mut self, switch: PortId, slot: Slot, data: Option<Data>) -> Outcome {
+        let notes = self.nodes.get_mut(switch.node.index()).ok_or(EINVAL)?;
+        Ok(notes.multicast.set(slot, data)?)
     }
 
     /// The slots that `switch` has for a block of groups.

@@ -121,6 +121,7 @@ impl Sweeper<'_> {
         let (mut changes, mut jobs) = (KVVec::<Change>::new(), KVVec::new());
         let (mut keys, mut table) = (KVec::new(), KVec::new());
         for port in ports {
+            self.pause()?;
             let is_known = self
                 .subnet
                 .port(port)
@@ -149,7 +150,7 @@ impl Sweeper<'_> {
             let change = Change {
                 port,
                 table: share(changes.last().map(|last| &last.table), &table)?,
-                enforces: fits && port != self.end_port(port),
+                enforces: port != self.end_port(port),
                 pending: jobs.len() - before,
             };
             changes.push(change, GFP_KERNEL)?;

@@ -135,13 +135,18 @@ impl Sweeper<'_> {
             let is_done =
                 is_written && self.state(port) == PortInfo::ACTIVE && !notes.must_reregister;
             if is_done {
-                self.note(port, |notes| {
-                    (notes.configured, notes.exclusions) = (true, 0)
-                });
+                self.note(port, |notes| notes.configured = true);
             }
             all &= is_done;
         }
         all
+    }
+
+    /// The modifier for a Set of PortInfo. Its top bit says that extended speeds are understood.
+    pub(super) fn port_info_modifier(&self, port: PortId) -> u32 {
+        let end = self.subnet.port_info(self.end_port(port));
+        let is_extended = end.is_some_and(|info| info.has(PortInfo::HAS_EXTENDED_SPEEDS));
+        u32::from(is_extended) << 31 | u32::from(port.number)
     }
 
     /// Writes what `choose` makes of each port's notes, its PortInfo and the one that is wanted.
@@ -156,7 +161,7 @@ impl Sweeper<'_> {
             |this, port| {
                 let (known, wanted) = (this.subnet.port_info(port)?, this.wanted_info(port)?);
                 let info = choose(this, port, this.notes(port), known, wanted)?;
-                Some((port.number.into(), Some(info.cast())))
+                Some((this.port_info_modifier(port), Some(info.cast())))
             },
             |this, port, answer| {
                 this.record_write(port, answer.ok().map(|data| data.cast()));

@@ -3,7 +3,9 @@
 //! Writes random forwarding tables.
 
 use kernel::prelude::*;
-use routing::{sort_by_key, ForwardingTable, PortId, RandomEntry, TableKind, NO_PORT};
+use routing::{
+    sort_by_key, BlockWrite, ForwardingTable, PortId, RandomEntry, TableKind, BLOCK_LIDS, NO_PORT,
+};
 
 use super::{exchange::Target::Agent, Sweeper};
 use crate::{
@@ -48,11 +50,26 @@ fn block(table: &[u32], number: usize) -> Data {
     core::array::from_fn(|_| entries.next().map_or(0, |entry| entry.to_be()))
 }
 
+fn differences(old: &[u32], new: &[u32]) -> Result<KVVec<usize>> {
+    let blocks = 0..new.len().div_ceil(RandomEntry::PER_BLOCK);
+    collect(blocks.filter(|&number| block(old, number) != block(new, number)))
+}
+
+/// Whether `write` takes away the route of a LID that `entry` matches.
+fn is_withdrawn(entry: u32, write: &BlockWrite) -> bool {
+    let (base, lmc) = (entry >> 16, entry >> 12 & 7);
+    let first = u32::from(write.block) * BLOCK_LIDS as u32;
+    let mut lids = (base..base + (1 << lmc)).filter_map(|lid| lid.checked_sub(first));
+    entry != UNKNOWN && lids.any(|place| write.ports.get(place as usize) == Some(&NO_PORT))
+}
+
 /// The table that one switch is to hold.
 pub(super) struct RandomPlan {
     switch: PortId,
     entries: KVVec<u32>,
     default_port: u8,
+    /// It has no routes yet that are known.
+    is_blank: bool,
     /// The blocks that differ from what it holds.
     blocks: KVVec<usize>,
 }
@@ -80,11 +97,11 @@ impl Sweeper<'_> {
                 }
             };
             let entries = place(old, &collect(table.entries().iter().map(encode))?)?;
-            let blocks = 0..entries.len().div_ceil(RandomEntry::PER_BLOCK);
             let plan = RandomPlan {
                 switch,
                 default_port: table.default_port().unwrap_or(NO_PORT),
-                blocks: collect(blocks.filter(|&n| block(old, n) != block(&entries, n)))?,
+                is_blank: old.iter().all(|&entry| entry == UNKNOWN),
+                blocks: differences(old, &entries)?,
                 entries,
             };
             plans.push(plan, GFP_KERNEL)?;
@@ -99,7 +116,45 @@ impl Sweeper<'_> {
             .sum::<u64>();
     }
 
-    pub(super) fn write_random(&mut self, plans: KVVec<RandomPlan>) -> Outcome<bool> {
+    /// Empties the entries that the first round of an update takes away.
+    pub(super) fn withdraw_random(&mut self, writes: &[BlockWrite]) -> Outcome<bool> {
+        let mut plans = KVVec::new();
+        for switch in self.switches_with(TableKind::Random) {
+            self.pause()?;
+            let old = self
+                .node_notes(switch.node)
+                .and_then(|notes| notes.random.as_ref());
+            let info = self.subnet.node(switch.node).and_then(|node| node.switch);
+            let Some((old, info)) = old.zip(info) else {
+                continue;
+            };
+            let mut entries = copy(old)?;
+            for write in writes.iter().filter(|write| write.switch == switch.node) {
+                let withdrawn = entries
+                    .iter_mut()
+                    .filter(|entry| is_withdrawn(**entry, write));
+                withdrawn.for_each(|entry| *entry = 0);
+            }
+            // A block is written whole, so what is not known of it is emptied too.
+            entries
+                .iter_mut()
+                .filter(|entry| **entry == UNKNOWN)
+                .for_each(|entry| *entry = 0);
+            let plan = RandomPlan {
+                switch,
+                default_port: info.default_port(),
+                is_blank: false,
+                blocks: differences(old, &entries)?,
+                entries,
+            };
+            plans.push(plan, GFP_KERNEL)?;
+        }
+        self.write_random(&plans, false)
+    }
+
+    /// Carries out the plans for the switches that are `blank`, or else for the others.
+    pub(super) fn write_random(&mut self, plans: &[RandomPlan], blank: bool) -> Outcome<bool> {
+        let plans = collect(plans.iter().filter(|plan| plan.is_blank == blank))?;
         let jobs = plans.iter().flat_map(|plan| {
             plan.blocks
                 .iter()

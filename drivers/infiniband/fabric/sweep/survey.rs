@@ -18,9 +18,6 @@ use crate::{
 /// Each round goes one hop further. The rest are for second looks.
 const MAX_ROUNDS: usize = 4 * Path::MAX_HOPS;
 
-/// An agent that fails in this many rounds is left out.
-const MAX_STRIKES: u8 = 2;
-
 impl Sweeper<'_> {
     /// Brings the model up to date. As master, it clears each switch's flag for link changes
     /// before it reads the ports; it writes nothing else.
@@ -30,6 +27,7 @@ impl Sweeper<'_> {
             notes.strikes = 0;
             notes.stale |= notes.excluded.is_some_and(|excluded| excluded.until <= now);
         }
+        self.review_writes()?;
         for _ in 0..MAX_ROUNDS {
             self.wire.inbox.check()?;
             let mut is_busy = self.review_silence()?;
@@ -42,37 +40,6 @@ impl Sweeper<'_> {
             }
         }
         Err(Failure::Unsettled)
-    }
-
-    /// Gives silent agents their next chance, or cuts them off. Says whether there were any.
-    fn review_silence(&mut self) -> Outcome<bool> {
-        let silent = self.ports_where(|_, notes| notes.rest > 0)?;
-        for &end in silent.iter() {
-            self.note(end, |notes| notes.rest = notes.rest.saturating_sub(1));
-            if end == self.subnet.local {
-                return Err(Failure::Silence);
-            }
-            if self.notes(end).strikes < MAX_STRIKES {
-                continue;
-            }
-            let numbers = match end.number {
-                0 => 1..=self.subnet.port_count(end.node),
-                number => number..=number,
-            };
-            for number in numbers {
-                if let Some(peer) = self.unlink(end.node.port(number)) {
-                    self.exclude(peer, Reason::Unresponsive);
-                }
-            }
-            let name = self.subnet.name(end);
-            self.wire
-                .log
-                .warn(format_args!("{name} does not answer; leaving it out"));
-        }
-        if !silent.is_empty() {
-            self.find_paths()?;
-        }
-        Ok(!silent.is_empty())
     }
 
     fn read_switches(&mut self) -> Outcome<bool> {
@@ -186,7 +153,13 @@ impl Sweeper<'_> {
         let old = self.subnet.port_info(port).copied();
         self.subnet
             .change_port(port, |record| record.info = Some(info));
-        self.note(port, |notes| notes.stale = false);
+        self.note(port, |notes| {
+            notes.stale = false;
+            // A change of state that was refused because it had already happened is no failure.
+            if old.is_some_and(|old| old.state() < info.state()) {
+                notes.failed_writes = 0;
+            }
+        });
         self.changed |= old.map(PortInfo::essence) != Some(info.essence());
         if port == self.end_port(port) {
             self.record_end_port(port, old, info);
@@ -228,6 +201,7 @@ impl Sweeper<'_> {
             self.note_node(port.node, |notes| {
                 notes.forget_tables();
                 notes.random = info.is_untouched().then(KVVec::new);
+                notes.has_leftovers = !info.is_untouched() && !is_served;
             });
         }
     }
@@ -243,9 +217,12 @@ impl Sweeper<'_> {
 
     /// Removes the link at `port`. One that `was_up` and keeps failing is damped.
     fn lose_link(&mut self, port: PortId, was_up: bool) {
-        let Some(peer) = self.unlink(port).filter(|_| was_up) else {
+        let Some(peer) = self.unlink(port) else {
             return;
         };
+        if !was_up {
+            return self.note_denial(peer);
+        }
         // The trap from the other end may have been sent over this very link.
         let is_switch = self.is_switch(peer);
         self.note_node(peer.node, |notes| notes.stale |= is_switch);
@@ -314,25 +291,5 @@ impl Sweeper<'_> {
             }
         }
         Some(peer)
-    }
-
-    /// Leaves the link at `port` out for a while: longer each time, up to about a minute. Says
-    /// whether that is news.
-    pub(super) fn exclude(&mut self, port: PortId, reason: Reason) -> bool {
-        if !self.is_switch(port) && port != self.subnet.local {
-            return false;
-        }
-        let now = self.wire.clock.now();
-        let mut old = None;
-        self.note(port, |notes| {
-            let until = match reason {
-                Reason::Damped => now + QUIET,
-                _ => now + (1000 << notes.exclusions.min(6)),
-            };
-            notes.exclusions = notes.exclusions.saturating_add(1);
-            (notes.unexplored, notes.suspect) = (false, false);
-            old = notes.excluded.replace(Exclusion { reason, until });
-        });
-        old.is_none_or(|old| old.reason != reason)
     }
 }

@@ -48,25 +48,41 @@ fn data(ports: [u8; BLOCK_LIDS]) -> Data {
 
 impl Sweeper<'_> {
     /// Writes the first round of an update, which takes away the routes that could form a loop
-    /// with the new ones. A switch that fails is rewritten whole, later.
-    pub(super) fn withdraw_routes(&mut self, writes: &[BlockWrite]) -> Outcome<bool> {
-        let jobs = writes
-            .iter()
-            .filter(|write| self.blocks(write.switch.port(0)).contains(write.block));
-        let jobs = collect(jobs.map(|write| (write.switch.port(0), write)))?;
-        self.outdate(writes);
-        self.exchange(
+    /// with those of `routing`.
+    pub(super) fn withdraw_routes(
+        &mut self,
+        routing: &Routing,
+        writes: &[BlockWrite],
+    ) -> Outcome<bool> {
+        let jobs = writes.iter().map(|write| (write.switch.port(0), write));
+        let jobs = collect(jobs.filter(|&(switch, write)| self.has_block(switch, write.block)))?;
+        let outcome = self.exchange(
             (Agent, Attribute::LinearTable),
             &jobs,
             |_, (_, write)| Some((write.block.into(), Some(data(write.ports)))),
-            |this, (switch, _), answer| {
-                match answer {
-                    Ok(_) => this.tally.blocks += 1,
-                    Err(_) => this.note_node(switch.node, |notes| notes.linear = Blocks::default()),
-                }
+            |this, (switch, write), answer| {
+                this.tally.blocks += u64::from(answer.is_ok());
+                let is_final =
+                    write.ports == routing.tables().block(switch.node, write.block.into());
+                this.note_node(switch.node, |notes| notes.linear.set(write.block, is_final));
                 Ok(())
             },
-        )
+        );
+        // After a failure the old routing stays, and these blocks no longer match it.
+        if outcome != Ok(true) {
+            self.outdate(writes);
+        }
+        outcome
+    }
+
+    /// Whether `switch` is present, and has a linear table that reaches `block`.
+    fn has_block(&self, switch: PortId, block: u16) -> bool {
+        let info = self
+            .subnet
+            .node(switch.node)
+            .filter(|node| node.present)
+            .and_then(|node| node.switch.as_ref());
+        info.is_some_and(|info| usize::from(block) * BLOCK_LIDS < info.linear_cap().into())
     }
 
     /// Marks the blocks that `writes` name as still to be written.
@@ -164,6 +180,7 @@ impl Sweeper<'_> {
         collect(jobs.filter(|&(switch, block)| {
             self.node_notes(switch.node)
                 .is_some_and(|notes| !notes.linear.contains(block))
+                && self.has_block(switch, block)
         }))
     }
 
