@@ -81,6 +81,8 @@ impl Policy<'_> {
         if bare.is_empty() {
             return Ok(false);
         }
+        // The order of discovery is down to chance, but a plan must be the same each time.
+        sort_by_key(&mut bare, |&(port, guid)| (port.node.index() != 0, guid));
         for from_map in [self.map_first, !self.map_first] {
             bare.retain(|&mut (port, guid)| {
                 let wish = if from_map {
