@@ -226,6 +226,7 @@ fn smps(fabric: &mut Fabric, reset: bool) -> Value {
         "last_set_ms": period.last_set.map(milliseconds),
         "now_ms": milliseconds(fabric.now),
         "link_change_ms": period.last_link_change.map(milliseconds),
+        "activation_ms": period.last_activation.map(milliseconds),
         "attributes": period.by_attribute,
         "set_attributes": Value::from_iter(sets),
         "lid_changes": period.lid_changes,

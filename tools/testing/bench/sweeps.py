@@ -35,16 +35,12 @@ def measure(
     command += ["bash", "tools/testing/bench/sweeps.sh", node, str(port), *managers.values()]
     counts = [json.loads(line) for line in subprocess.check_output(command).splitlines()]
 
-    def costs(start: str, last_write: str, first: int) -> dict[str, Cost]:
-        return {
-            name: Cost(count["set_attributes"][last_write]["last_ms"] - count[start], count["sent"])
-            for name, count in zip(managers, counts[first::2], strict=True)
-        }
-
-    return {
-        "first sweep": costs("first_ms", "PortInfo", 0),
-        "one link lost": costs("link_change_ms", "LinearForwardingTable", 1),
-    }
+    sweeps, repairs = {}, {}
+    for name, sweep, repair in zip(managers, counts[::2], counts[1::2], strict=True):
+        mended = repair["set_attributes"]["LinearForwardingTable"]["last_ms"]
+        sweeps[name] = Cost(sweep["activation_ms"] - sweep["first_ms"], sweep["sent"])
+        repairs[name] = Cost(mended - repair["link_change_ms"], repair["sent"])
+    return {"first sweep": sweeps, "one link lost": repairs}
 
 
 def main() -> None:

@@ -22,6 +22,8 @@ pub struct Period {
     pub sets_by_attribute: BTreeMap<&'static str, (u64, Duration)>,
     /// The last time that a link went down or came up.
     pub last_link_change: Option<Duration>,
+    /// The last time that a manager armed or activated a port.
+    pub last_activation: Option<Duration>,
     /// How often a port that had a LID was given another.
     pub lid_changes: u64,
     /// The writes to multicast tables after which a packet could circle for ever.

@@ -169,6 +169,7 @@ impl Fabric {
         while let Some(change) = self.agent_mut(node).changes.pop() {
             match change {
                 Change::State(port) => {
+                    self.census.period.last_activation = Some(self.now);
                     let end = End { node, port };
                     self.tell(end, News::State(self.port(end).state()));
                 }
