@@ -59,6 +59,7 @@ bench: tools modules
 	@scripts/bootstrap test
 	@set -f; $(in-root) python3 tools/testing/bench/routing.py $(ROUTING)
 	@$(in-root) python3 tools/testing/bench/sweeps.py $(SWEEPS)
+	@$(in-root) python3 tools/testing/bench/paths.py
 
 manual:
 	@scripts/bootstrap test
