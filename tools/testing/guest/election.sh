@@ -34,12 +34,12 @@ rules() {
 stands_by() {
 	run_opensm "$far" --priority 5 --sweep 2
 	every_port_active
-	# Past OpenSM's own writes for the groups.
 	ipoib_up
 	count_afresh
 	manage --priority 1
 	status_is ".state == \"standby\" and .master_guid == \"$(port_guid "$far")\""
-	counted '.set_attributes | .LinearForwardingTable == null and .PortInfo == null'
+	# The models' counts will not do here, since our arrival makes OpenSM sweep and write.
+	status_is '.sweeps + .last_lids + .last_ports + .last_blocks == 0'
 	rules "$far" "$near"
 }
 
