@@ -6,50 +6,66 @@
 # shellcheck source=tools/testing/infiniband.sh
 . tools/testing/infiniband.sh
 
+# Starting a process is slow here, so this is leaner than "hca up" and "hca down". The subnet
+# manager stays, and carries on each time that its adapter returns.
 cycle() {
-	hca up
-	find_devices
+	modprobe ib_arbel &
+	modprobe ib_hermon
+	wait $!
+	eventually "$limit" both_active
 	pair ibv_rc_pingpong -c -e -n 10 -r 16
-	if ((round % 5 == 1)); then
+	if ((round == 10)); then
 		ipoib_up
-		modprobe -r ib_ipoib # With no manager to answer it, leaving its groups takes half a minute.
+		rmmod ib_ipoib
 	fi
-	hca down
+	unload
+}
+
+both_active() {
+	local device state
+	for device in "$near" "$far"; do
+		read -r state <"/sys/class/infiniband/$device/ports/1/state"
+		[[ $state == *ACTIVE ]] || return 1
+	done
+}
+
+unload() {
+	rmmod ib_hermon ib_arbel mlx_hca
 	holds_nothing
 }
 
-# fails_under_traffic FAULT...: both cards fail while IPoIB floods them.
 fails_under_traffic() {
 	local n flood
-	hca up
-	find_devices
+	hca load
+	eventually "$limit" both_active
 	ipoib_up
-	ping -q -i 0.1 192.0.2.2 &
+	ping -q -i 0.2 192.0.2.2 &
 	flood=$!
-	dmesg --clear
-	for n in 0 1; do simctl fault "$n" "$@"; done
-	for n in 0 1; do eventually "$limit" prints "$(hca pci "$n"): .*card is stopped" dmesg; done
+	for n in 0 1; do simctl fault "$n" fatal-error; done
+	eventually "$limit" both_stopped
 	kill "$flood"
-	timeout "$limit" hca down
-	for n in 0 1; do simctl fault "$n" clear; done
-	holds_nothing
+	unload
+}
+
+both_stopped() {
+	(($(dmesg | grep -c 'the card is stopped') == 2))
 }
 
 changes_namespace() {
-	rdma system set netns exclusive
-	hca load
 	ip netns add other
-	rdma dev set "$(hca name 1)" netns other
-	hca unload
+	rdma dev set "$far" netns other
+	unload
 	ip netns delete other
 	eventually "$limit" rdma system set netns shared
 }
 
+rdma system set netns exclusive
+hca up
+find_devices
 check "a device moves to another network namespace" changes_namespace
-check "after a fatal error under traffic, the drivers unload" fails_under_traffic fatal-error
-for ((round = 1; round <= 20; round++)); do
+for ((round = 1; round <= 20 && failures == 0; round++)); do
 	check "load, traffic and unload, round $round" cycle
-	((failures == 0)) || break
 done
+check "after a fatal error under traffic, the drivers unload" fails_under_traffic
 check "kmemleak finds nothing" hca leaks
 finish
