@@ -59,10 +59,19 @@ changes_namespace() {
 	eventually "$limit" rdma system set netns shared
 }
 
+fails_late_in_probe() {
+	local n
+	for n in 0 1; do simctl fault "$n" fail-command CONF_SPECIAL_QP; done
+	modprobe -a ib_arbel ib_hermon
+	(($(dmesg | grep -c 'CONF_SPECIAL_QP failed') == 2))
+	unload
+}
+
 rdma system set netns exclusive
 hca up
 find_devices
 check "a device moves to another network namespace" changes_namespace
+check "probes fail at a late step" fails_late_in_probe
 for ((round = 1; round <= 20 && failures == 0; round++)); do
 	check "load, traffic and unload, round $round" cycle
 done

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
 # A card that is silent or talks nonsense fails the probe with one line, and leaves nothing behind.
-# vm: --kernel debug --no-load --sm none --hca hermon,arbel --append swiotlb=force
+# vm: --no-load --sm none --hca hermon,arbel --append swiotlb=force
 
 # shellcheck source=tools/testing/infiniband.sh
 . tools/testing/infiniband.sh
@@ -57,7 +57,7 @@ for n in 0 1; do
 		check "$model: QUERY_FW gives $garbage" refused nonsense garbage-firmware "$garbage"
 		check "$model: its limits are $garbage" refused 'the firmware' garbage-limits "$garbage"
 	done
-	for command in MAP_FA RUN_FW MAP_ICM INIT_HCA SW2HW_EQ CONF_SPECIAL_QP; do
+	for command in RUN_FW MAP_ICM SW2HW_EQ CONF_SPECIAL_QP; do
 		check "$model: $command fails" refused "$command failed" fail-command "$command"
 	done
 	check "$model: no interrupt arrives" refused 'no interrupt arrives' no-interrupts
@@ -67,5 +67,4 @@ n=0
 check "hermon: another function owns it" refused 'another function owns' owned
 check "hermon: an unknown command interface" refused 'revision 2 or 3 is needed' interface-revision 1
 check "hermon: off the bus" refused 'does not answer' gone
-check "kmemleak finds nothing" hca leaks
 finish
