@@ -52,15 +52,6 @@ rping_between() {
 	serve_and_call rping -s "${options[@]}" -- rping -c -I "$1" "${options[@]}"
 }
 
-# Gives the Ethernet interfaces 198.51.100.1 and 198.51.100.2. The far one is in
-# a namespace of its own, so that packets cannot take the loopback.
 ethernet_up() {
-	[[ -e /run/netns/far ]] || ip netns add far
-	ip link set "$(hca eth 1)" netns far name eth_far
-	ip link set "$(hca eth 0)" name eth_near
-	ip address add 198.51.100.1/24 dev eth_near
-	ip -n far address add 198.51.100.2/24 dev eth_far
-	ip link set eth_near up
-	ip -n far link set eth_far up
-	eventually "$limit" ping -c 1 -W 1 198.51.100.2
+	connect eth 198.51.100 "$(hca eth 0)" "$(hca eth 1)"
 }

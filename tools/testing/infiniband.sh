@@ -51,20 +51,23 @@ in_far() {
 	ip netns exec far "$@"
 }
 
-# Gives the near adapter 192.0.2.1 and the far one 192.0.2.2. The far interface
-# is in a namespace of its own, so that packets cannot take the loopback.
+# connect KIND NETWORK NEAR FAR: renames two interfaces KIND_near and KIND_far, and gives them
+# NETWORK.1 and NETWORK.2. The far one is in a namespace of its own, so that packets cannot take
+# the loopback.
+connect() {
+	[[ -e /run/netns/far ]] || ip netns add far
+	ip link set "$4" netns far name "$1_far"
+	ip link set "$3" name "$1_near"
+	ip address add "$2.1/24" dev "$1_near"
+	ip -n far address add "$2.2/24" dev "$1_far"
+	ip link set "$1_near" up
+	ip -n far link set "$1_far" up
+	eventually "$limit" ping -c 1 -W 1 "$2.2"
+}
+
 ipoib_up() {
 	modprobe ib_ipoib
-	local near_net far_net
-	near_net=$(ipoib_name "$near") far_net=$(ipoib_name "$far")
-	[[ -e /run/netns/far ]] || ip netns add far
-	ip link set "$far_net" netns far name ib_far
-	ip link set "$near_net" name ib_near
-	ip address add 192.0.2.1/24 dev ib_near
-	ip -n far address add 192.0.2.2/24 dev ib_far
-	ip link set ib_near up
-	ip -n far link set ib_far up
-	eventually "$limit" ping -c 1 -W 1 192.0.2.2
+	connect ib 192.0.2 "$(ipoib_name "$near")" "$(ipoib_name "$far")"
 }
 
 received_packets() {
