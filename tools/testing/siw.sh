@@ -20,7 +20,10 @@ rdma link add siw0 type siw netdev "$nic"
 on_card=(ip netns exec far rping -V -C 10 -S 4000)
 on_siw=(rping -V -C 10 -S 4000)
 
-serve_and_call "${on_siw[@]}" -s -a 192.0.2.100 -p 18001 -- "${on_card[@]}" -c -a 192.0.2.100 -p 18001
+# siw sends its MPA reply before it gives the socket to the QP, and never reads what arrives in
+# between. On one CPU, below the server's priority, the client cannot be that quick.
+serve_and_call taskset 1 chrt -f 1 "${on_siw[@]}" -s -a 192.0.2.100 -p 18001 -- \
+	taskset 1 "${on_card[@]}" -c -a 192.0.2.100 -p 18001
 echo "siw served"
 serve_and_call "${on_card[@]}" -s -a 192.0.2.1 -p 18002 -- "${on_siw[@]}" -c -a 192.0.2.1 -p 18002
 echo "the card served"
