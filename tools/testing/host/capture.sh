@@ -19,7 +19,8 @@ record() {
 		rping_pair
 		integrity 4097'
 	# Test data is noise, which the guessing dissectors of upper layers would misread.
-	tshark -r "$work/capture" --disable-protocol rpcordma --disable-protocol smb_direct -T fields \
+	tshark -r "$work/capture" --disable-protocol rpcordma --disable-protocol smb_direct \
+		--disable-protocol infiniband.eoib -T fields \
 		-e infiniband.bth.opcode -e infiniband.mad.mgmtclass -e frame.protocols -e _ws.malformed \
 		>"$work/fields"
 }
