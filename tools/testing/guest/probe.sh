@@ -15,9 +15,10 @@ release() {
 	hca pci "$n" >"/sys/bus/pci/drivers/$(hca driver "$n")/unbind"
 }
 
-# The driver core adds a line of its own.
+# Leaves out the lines of the driver core and the PCI core, and the notice that INTx is tried.
 logged() {
-	dmesg --notime | grep -F "$(hca driver "$n") $(hca pci "$n"):" | grep -v 'probe with driver'
+	dmesg --notime | grep -F "$(hca driver "$n") $(hca pci "$n"):" |
+		grep -Ev 'probe with driver|change power state|trying INTx'
 }
 
 # refused PATTERN FAULT...
