@@ -28,23 +28,22 @@ class Kernel:
         """Switches to a module tree that links to Debian's and adds ours."""
         ours = sorted((TOP / "build/modules").glob("*.ko"))
         stock, self.modules = self.modules, TOP / "build/guest/lib/modules" / self.modules.name
-        index = self.modules / "modules.dep"
-        if (
-            index.exists()
-            and all(
-                module.stat().st_mtime < index.stat().st_mtime
-                for module in [stock / "modules.dep", *ours]
-            )
-            and (self.modules / "kernel").resolve() == (stock / "kernel").resolve()
-        ):
-            return
-        shutil.rmtree(self.modules, ignore_errors=True)
-        (self.modules / "updates").mkdir(parents=True)
-        for name in "kernel", "modules.order", "modules.builtin", "modules.builtin.modinfo":
-            (self.modules / name).symlink_to(stock / name)
+        # depmod takes seconds, so it runs only when what it indexes has changed.
+        indexed = f"{stock}\n" + "".join(
+            output("modinfo", "-F", field, *ours) for field in ("name", "depends", "alias") if ours
+        )
+        stamp = self.modules / "indexed"
+        is_current = stamp.exists() and stamp.read_text() == indexed
+        if not is_current:
+            shutil.rmtree(self.modules, ignore_errors=True)
+            (self.modules / "updates").mkdir(parents=True)
+            for name in "kernel", "modules.order", "modules.builtin", "modules.builtin.modinfo":
+                (self.modules / name).symlink_to(stock / name)
         for module in ours:
             output("strip", "--strip-debug", module, "-o", self.modules / "updates" / module.name)
-        output("depmod", "-b", self.modules.parents[2], self.modules.name)
+        if not is_current:
+            output("depmod", "-b", self.modules.parents[2], self.modules.name)
+            stamp.write_text(indexed)
 
     def write_initramfs(self, archive: Path) -> None:
         """Writes an archive that holds just enough to mount the root tree."""
