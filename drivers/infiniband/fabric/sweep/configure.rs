@@ -3,7 +3,7 @@
 //! Plans LIDs and routes, and writes the plan in an order that is safe for running traffic.
 
 use kernel::{prelude::*, sync::Arc};
-use routing::{sort_by_key, Lid, Mlid, PortId, Repair, Stage, TableKind, Update};
+use routing::{sort_by_key, Lid, Mlid, PortId, Repair, Stage, TableKind, Update, BLOCK_LIDS};
 
 use super::{Groups, Sweeper};
 use crate::{
@@ -171,6 +171,8 @@ impl Sweeper<'_> {
         info.set_lifetime(SUBNET_TIMEOUT);
         if info.tables().table == TableKind::Linear {
             let top = self.subnet.fabric.top_lid().map_or(0, Lid::get);
+            // `dump_fts` and `ibroute` skip the last block if the top is its first entry.
+            let top = top | u16::from(usize::from(top) % BLOCK_LIDS == 0 && top != 0);
             info.set_linear_top(top.min(info.linear_cap().saturating_sub(1)));
         }
         let port = self.subnet.port_info(switch);
