@@ -69,6 +69,14 @@ int rdma_rs_mmap_io(struct ib_ucontext *context, struct vm_area_struct *vma,
 				 vma->vm_end - vma->vm_start, prot, NULL);
 }
 
+int rdma_rs_vma_keep_read_only(struct vm_area_struct *vma)
+{
+	if (vma->vm_flags & (VM_WRITE | VM_EXEC))
+		return -EPERM;
+	vm_flags_clear(vma, VM_MAYWRITE | VM_MAYEXEC);
+	return 0;
+}
+
 unsigned long rdma_rs_vma_pgoff(const struct vm_area_struct *vma)
 {
 	return vma->vm_pgoff;

@@ -39,6 +39,7 @@ mod sysfs;
 mod trap;
 mod umem;
 mod user;
+mod xrcd;
 
 pub(crate) use self::trap::TrapClient;
 pub use self::{
@@ -59,7 +60,8 @@ pub use self::{
     request::*,
     srq::*,
     umem::*,
-    user::*, //
+    user::*,
+    xrcd::*, //
 };
 
 use crate::ib::{
@@ -86,6 +88,19 @@ pub trait Provider: Sized + Send + Sync + 'static {
     type Srq: Send + Sync;
     /// An address handle, which an [`InfiniBand`] provider implements.
     type Ah: Send + Sync;
+    /// An XRC domain.
+    type Xrcd: XrcDomain<Self>;
+
+    /// Gives a library the driver's own part of the answer to a query of the device.
+    fn describe(_device: &Device<Self>, data: &UserData) -> Result {
+        // An empty reply clears the library's buffer, which tells it that there are no extensions.
+        data.write(())
+    }
+
+    /// Returns the clock that stamps completions, if there is one.
+    fn clock(_device: &Device<Self>) -> Option<Clock> {
+        None
+    }
 
     /// Returns the present state of a port.
     fn query_port(device: &Device<Self>, port: Port) -> Result<PortAttributes>;

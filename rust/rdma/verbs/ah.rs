@@ -5,7 +5,6 @@
 use super::{
     object::Object,
     pd::Pd,
-    registration::below,
     Config,
     Device,
     Provider, //
@@ -71,7 +70,7 @@ impl Route {
                 destination: Gid(destination),
                 source_index: raw.grh.sgid_index,
                 source: Gid(source.ok_or(EINVAL)?),
-                flow_label: below(raw.grh.flow_label, 1 << 20)?,
+                flow_label: raw.grh.flow_label % (1 << 20),
                 hop_limit: raw.grh.hop_limit,
                 traffic_class: raw.grh.traffic_class,
             })
@@ -81,7 +80,7 @@ impl Route {
         Ok(Self {
             port: config.port(raw.port_num)?,
             lid: Lid(local.dlid),
-            service_level: below(raw.sl, 16)?,
+            service_level: raw.sl % 16,
             // The MAD layer passes on all eight bits of a completion's path bits.
             path_bits: local.src_path_bits & 0x7f,
             rate: Rate(raw.static_rate),

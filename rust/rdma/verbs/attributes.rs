@@ -36,6 +36,8 @@ c_flags! {
         RnrNak = IB_DEVICE_RC_RNR_NAK_GEN,
         /// UD QPs fill in and check the checksums of IP packets.
         IpChecksums = IB_DEVICE_UD_IP_CSUM,
+        /// There are extended reliable connections.
+        Xrc = IB_DEVICE_XRC,
     }
 }
 
@@ -75,6 +77,8 @@ pub struct DeviceAttributes {
     pub atomics: bool,
     /// Whether a UD QP can be kept from receiving its own multicast packets.
     pub blocks_multicast_loopback: bool,
+    /// The longest datagram that a kernel QP can have cut into segments, or 0 if it cannot.
+    pub max_segmented_size: u32,
     /// The longest memory region, in bytes.
     pub max_mr_size: u64,
     /// The page sizes that a memory region can have, each as one bit.

@@ -62,6 +62,13 @@ impl Mapping<'_> {
         unsafe { bindings::rdma_rs_vma_pgoff(self.area) }
     }
 
+    /// Fails with `EPERM` unless the program asks only to read, and keeps it to that for good.
+    pub fn read_only(self) -> Result<Self> {
+        // SAFETY: The area is valid and still being set up, by the type's invariants.
+        to_result(unsafe { bindings::rdma_rs_vma_keep_read_only(self.area) })?;
+        Ok(self)
+    }
+
     /// Maps the page at `offset` bytes into a BAR of the parent device.
     ///
     /// The program must have asked for exactly one page. When the device is unregistered, the core

@@ -28,14 +28,37 @@ use rdma_bindings::{
     ib_cq_notify_flags as Notify, //
 };
 
+const TIME_STAMPS: u32 =
+    bindings::ib_uverbs_ex_create_cq_flags_IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
+
 /// What a completion queue is created from.
 pub struct CqInit {
     /// The completions that it must hold: from 1 to the device's `max_cqe`.
     pub entries: u32,
     /// Its interrupt, below the device's `completion_vectors`.
     pub vector: u16,
+    /// Whether its entries are to say when they were written. Only a program asks for that.
+    pub time_stamps: bool,
     /// Reports its events.
     pub handle: CqHandle,
+}
+
+/// How long the event of an armed queue is held back: until either figure is reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moderation {
+    /// The completions to collect.
+    pub count: u16,
+    /// The microseconds after the first of them.
+    pub period: u16,
+}
+
+/// The counter that time stamps are taken from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Clock {
+    /// Its frequency.
+    pub kilohertz: u32,
+    /// The bits of it that a stamp has.
+    pub mask: u64,
 }
 
 /// Which completion is to cause the next event.
@@ -51,6 +74,10 @@ pub enum Arm {
 pub trait CompletionQueue<P: Provider>: Sized + Send + Sync {
     /// Whether [`CompletionQueue::resize`] is implemented.
     const RESIZABLE: bool = false;
+    /// Whether [`CompletionQueue::moderate`] is implemented.
+    const MODERATED: bool = false;
+    /// Whether [`CqInit::time_stamps`] may be set.
+    const STAMPED: bool = false;
 
     /// Creates a queue, for `user` or for the kernel.
     fn create(device: &Device<P>, init: CqInit, user: Option<&User<'_, P>>) -> Result<Self>;
@@ -77,6 +104,11 @@ pub trait CompletionQueue<P: Provider>: Sized + Send + Sync {
     fn resize(&self, _device: &Device<P>, _entries: u32, _user: &User<'_, P>) -> Result {
         Err(EOPNOTSUPP)
     }
+
+    /// Sets how long completion events are held back.
+    fn moderate(&self, _device: &Device<P>, _moderation: Moderation) -> Result {
+        Err(EOPNOTSUPP)
+    }
 }
 
 pub(super) type Cq<P> = Object<bindings::ib_cq, <P as Provider>::Cq>;
@@ -90,6 +122,21 @@ pub(super) fn install<P: Provider>(ops: &mut bindings::ib_device_ops) {
     ops.req_notify_cq = Some(arm::<P>);
     if P::Cq::RESIZABLE {
         ops.resize_user_cq = Some(resize::<P>);
+    }
+    if P::Cq::MODERATED {
+        ops.modify_cq = Some(moderate::<P>);
+    }
+}
+
+/// Adds what only a program's extended query of the device shows.
+pub(super) fn describe<P: Provider>(device: &Device<P>, raw: &mut bindings::ib_device_attr) {
+    if P::Cq::MODERATED {
+        raw.cq_caps.max_cq_moderation_count = u16::MAX;
+        raw.cq_caps.max_cq_moderation_period = u16::MAX;
+    }
+    if let Some(clock) = P::clock(device) {
+        raw.hca_core_clock = clock.kilohertz.into();
+        raw.timestamp_mask = clock.mask;
     }
 }
 
@@ -122,13 +169,16 @@ unsafe extern "C" fn create<P: Provider>(
     // SAFETY: A bundle, if there is one, holds the data of this system call.
     let user = unsafe { User::from_raw(device, bindings::rdma_rs_bundle_udata(bundle)) };
     let create = |handle| {
-        if attributes.flags != 0 {
-            return Err(EOPNOTSUPP);
-        }
+        let time_stamps = match attributes.flags {
+            0 => false,
+            TIME_STAMPS if P::Cq::STAMPED && user.is_some() => true,
+            _ => return Err(EOPNOTSUPP),
+        };
         let vectors = device.config().completion_vectors;
         let init = CqInit {
             entries: check_entries(device, attributes.cqe)?,
             vector: below(attributes.comp_vector.try_into()?, vectors)?,
+            time_stamps,
             handle: CqHandle(handle),
         };
         P::Cq::create(device, init, user.as_ref())
@@ -139,6 +189,24 @@ unsafe extern "C" fn create<P: Provider>(
         publish_capacity::<P>(raw);
         Ok(0)
     })
+}
+
+/// Returns a queue that is about to get a source of completions, and lets its events through.
+///
+/// Only now can it have any, and its handler is ready by now.
+///
+/// # Safety
+///
+/// `raw` is null, or a queue of a `P` that stays live for `'a`.
+pub(super) unsafe fn put_to_use<'a, P: Provider>(raw: *mut bindings::ib_cq) -> Result<&'a P::Cq> {
+    if raw.is_null() {
+        return Err(EINVAL);
+    }
+    // SAFETY: The queue is live.
+    unsafe {
+        Header::of(raw).events().open();
+        Ok(Cq::<P>::get(raw))
+    }
 }
 
 /// Stops completion events, before the core cancels the work that they would queue again.
@@ -220,6 +288,20 @@ unsafe extern "C" fn arm<P: Provider>(raw: *mut bindings::ib_cq, flags: Notify) 
         cq.arm(device, arm)?;
         Ok((report && cq.may_have_missed_events()).into())
     })
+}
+
+/// # Safety
+///
+/// Only for the core to call, as `modify_cq`.
+unsafe extern "C" fn moderate<P: Provider>(
+    raw: *mut bindings::ib_cq,
+    count: u16,
+    period: u16,
+) -> c_int {
+    // SAFETY: The queue is live during its callback.
+    let (device, cq) = unsafe { (Device::from_raw((*raw).device), Cq::<P>::get(raw)) };
+    let moderation = Moderation { count, period };
+    from_result(|| cq.moderate(device, moderation).map(|()| 0))
 }
 
 /// # Safety

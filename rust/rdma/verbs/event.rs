@@ -114,8 +114,8 @@ impl CqHandle {
     #[inline]
     pub fn completion(&self) {
         let raw = self.0.as_raw();
-        // SAFETY: The gate is open from the creation of the first QP on this queue, when the core
-        // has long set the handler, until the core stops the handler's work.
+        // SAFETY: The gate is open from the creation of the first QP or SRQ on this queue, when the
+        // core has long set the handler, until the core stops the handler's work.
         self.0.header().events().pass(|| unsafe {
             if let Some(handler) = (*raw).comp_handler {
                 handler(raw, (*raw).cq_context);

@@ -6,6 +6,7 @@ use super::{
     qp::qp_from_raw,
     registration::below,
     AddressHandle,
+    Capability,
     Config,
     Device,
     Provider,
@@ -106,6 +107,7 @@ impl<P: InfiniBand> Registration<P> {
     /// Registers an InfiniBand adapter. The core uses it before this returns.
     pub fn infiniband(parent: Arc<Function>, config: Config, provider: P) -> Result<Self> {
         let has_srqs = config.attributes.max_srq != 0;
+        let has_xrc = config.attributes.capabilities.contains(Capability::Xrc);
         Self::new(parent, config, provider, |raw| {
             raw.node_type = bindings::RDMA_NODE_IB_CA as u8;
             let ops = &mut raw.ops;
@@ -119,6 +121,9 @@ impl<P: InfiniBand> Registration<P> {
             super::ah::install::<P>(ops);
             if has_srqs {
                 super::srq::install::<P>(ops);
+            }
+            if has_xrc {
+                super::xrcd::install::<P>(ops);
             }
             Ok(())
         })

@@ -3,13 +3,12 @@
 //! Queue pairs.
 
 use super::{
-    cq::Cq,
-    object::{
-        Header,
-        Object, //
-    },
+    cq::put_to_use,
+    object::Object,
     pd::Pd,
     srq::Srq,
+    xrcd::Xrcd,
+    Capability,
     Device,
     Provider,
     QpAttributes,
@@ -17,7 +16,8 @@ use super::{
     QpHandle,
     ReceiveRequests,
     SendRequests,
-    User, //
+    User,
+    XrcDomain, //
 };
 use crate::{
     ib::Port,
@@ -42,6 +42,11 @@ c_enum! {
         Uc = IB_QPT_UC,
         /// Unreliable datagrams.
         Ud = IB_QPT_UD,
+        /// The end of an extended reliable connection that sends requests. It is a program's.
+        XrcInitiator = IB_QPT_XRC_INI,
+        /// The end that answers them. It is created without a [`User`], as it belongs to its
+        /// domain, but programs control it.
+        XrcTarget = IB_QPT_XRC_TGT,
     }
 }
 
@@ -90,16 +95,20 @@ pub struct QpInit<'a, P: Provider> {
     pub pd: &'a P::Pd,
     /// Where its send requests complete.
     pub send_cq: &'a P::Cq,
-    /// Where its receive requests complete.
+    /// Where its receive requests complete. An XRC QP has none, and gets `send_cq` here.
     pub receive_cq: &'a P::Cq,
     /// The queue that it uses in place of its own receive queue.
     pub srq: Option<&'a P::Srq>,
+    /// The domain of an XRC target, whose stand-ins are the PD and the CQs above.
+    pub xrc_domain: Option<&'a P::Xrcd>,
     /// Its least size. The driver checks it, since libraries round it up past the limits.
     pub capacity: QpCapacity,
     /// Whether every send request has a completion.
     pub signal_all: bool,
     /// Whether it is not to receive its own multicast packets. Set only if the device offers it.
     pub block_multicast_loopback: bool,
+    /// Whether it cuts long datagrams into segments. Set only if the device offers it.
+    pub segmentation: bool,
     /// Reports its events, and names it in completions.
     pub handle: QpHandle,
 }
@@ -132,6 +141,7 @@ pub trait QueuePair<P: Provider>: Sized + Send + Sync {
 struct Stored<Q> {
     qp: Q,
     signalling: bindings::ib_sig_type,
+    flags: u32,
 }
 
 type Qp<P> = Object<bindings::ib_qp, Stored<<P as Provider>::Qp>>;
@@ -168,35 +178,52 @@ impl<'a, P: Provider> QpInit<'a, P> {
     ) -> Result<Self> {
         const NO_LOOPBACK: u32 =
             bindings::ib_qp_create_flags_IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK as u32;
+        const SEGMENTATION: u32 = bindings::ib_qp_create_flags_IB_QP_CREATE_IPOIB_UD_LSO as u32;
 
         let config = device.config();
+        let offers = &config.attributes;
         let kind = QpType::try_from(raw.qp_type).map_err(|_| EOPNOTSUPP)?;
-        let block_multicast_loopback = match raw.create_flags {
-            0 => false,
-            NO_LOOPBACK if config.attributes.blocks_multicast_loopback => true,
-            _ => return Err(EOPNOTSUPP),
-        };
-        let special = matches!(kind, QpType::Smi | QpType::Gsi);
-        // SAFETY: The handle keeps the QP allocated.
-        let pd = unsafe { (*handle.as_raw()).pd };
-        if pd.is_null() || raw.send_cq.is_null() || raw.recv_cq.is_null() {
+        let is_xrc = matches!(kind, QpType::XrcInitiator | QpType::XrcTarget);
+        let block_multicast_loopback = raw.create_flags & NO_LOOPBACK != 0;
+        let segmentation = raw.create_flags & SEGMENTATION != 0;
+        if raw.create_flags & !(NO_LOOPBACK | SEGMENTATION) != 0
+            || (block_multicast_loopback && !offers.blocks_multicast_loopback)
+            || (segmentation && offers.max_segmented_size == 0)
+            || (is_xrc && !offers.capabilities.contains(Capability::Xrc))
+        {
+            return Err(EOPNOTSUPP);
+        }
+        if segmentation && kind != QpType::Ud {
             return Err(EINVAL);
         }
-        // SAFETY: The consumer holds these objects, which are of the same device.
+        let special = matches!(kind, QpType::Smi | QpType::Gsi);
+
+        // SAFETY: The handle keeps the QP allocated. The consumer holds the objects that a QP of
+        // this type names, which are of the same device. Each pointer is checked for null.
         unsafe {
-            // Only now can the queues have completions, and their handlers are ready by now.
-            Header::of(raw.send_cq).events().open();
-            Header::of(raw.recv_cq).events().open();
+            let pd = (*handle.as_raw()).pd;
+            let xrc_domain = (kind == QpType::XrcTarget && !raw.xrcd.is_null())
+                .then(|| Xrcd::<P>::get(raw.xrcd));
+            let (pd, send_cq) = match xrc_domain {
+                Some(domain) => domain.stand_ins(),
+                None if kind == QpType::XrcTarget || pd.is_null() => return Err(EINVAL),
+                None => (Pd::<P>::get(pd), put_to_use::<P>(raw.send_cq)?),
+            };
             Ok(Self {
                 kind,
                 port: special.then(|| config.port(raw.port_num)).transpose()?,
-                pd: Pd::<P>::get(pd),
-                send_cq: Cq::<P>::get(raw.send_cq),
-                receive_cq: Cq::<P>::get(raw.recv_cq),
-                srq: (!raw.srq.is_null()).then(|| Srq::<P>::get(raw.srq)),
+                pd,
+                send_cq,
+                receive_cq: match is_xrc {
+                    true => send_cq,
+                    false => put_to_use::<P>(raw.recv_cq)?,
+                },
+                srq: (!is_xrc && !raw.srq.is_null()).then(|| Srq::<P>::get(raw.srq)),
+                xrc_domain,
                 capacity: QpCapacity::from_raw(&raw.cap),
                 signal_all: raw.sq_sig_type == bindings::ib_sig_type_IB_SIGNAL_ALL_WR,
                 block_multicast_loopback,
+                segmentation,
                 handle,
             })
         }
@@ -219,9 +246,13 @@ pub(super) unsafe extern "C" fn create<P: Provider>(
         let create = |handle| {
             // SAFETY: This is that callback.
             let init = unsafe { QpInit::from_raw(device, attributes, QpHandle(handle)) }?;
+            if init.kind == QpType::XrcInitiator && user.is_none() {
+                return Err(EOPNOTSUPP);
+            }
             Ok(Stored {
                 qp: P::Qp::create(device, init, user.as_ref())?,
                 signalling: attributes.sq_sig_type,
+                flags: attributes.create_flags,
             })
         };
         // SAFETY: The core allocated the size that `install` gave, and will call `destroy`.
@@ -292,6 +323,7 @@ unsafe extern "C" fn query<P: Provider>(
                 srq: (*raw).srq,
                 cap: answer.cap,
                 sq_sig_type: Qp::<P>::get(raw).signalling,
+                create_flags: Qp::<P>::get(raw).flags,
                 qp_type: (*raw).qp_type,
                 port_num: answer.port_num,
                 ..Default::default()

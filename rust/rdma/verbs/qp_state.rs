@@ -192,6 +192,8 @@ impl QpChange {
         let route = |route| unsafe { Route::from_raw(&route, config) };
         let pkeys = config.pkey_table_len;
 
+        // A number that is too wide for its field is cut, since programs get away with that on
+        // the other drivers.
         let attributes = QpAttributes {
             state: given!(STATE, qp_state => qp_state.try_into()?),
             draining: given!(EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify => en_sqd_async_notify != 0)
@@ -205,17 +207,17 @@ impl QpChange {
             alternate: given!(ALT_PATH, alt_ah_attr, alt_pkey_index, alt_timeout => AlternatePath {
                 route: route(alt_ah_attr)?,
                 pkey_index: below(alt_pkey_index, pkeys)?,
-                timeout: below(alt_timeout, 32)?,
+                timeout: alt_timeout % 32,
             }),
             migration: given!(PATH_MIG_STATE, path_mig_state => path_mig_state.try_into()?),
             mtu: given!(PATH_MTU, path_mtu => path_mtu.try_into()?),
-            remote_qpn: given!(DEST_QPN, dest_qp_num => below(dest_qp_num, 1 << 24)?),
+            remote_qpn: given!(DEST_QPN, dest_qp_num => dest_qp_num % (1 << 24)),
             send_psn: given!(SQ_PSN, sq_psn => sq_psn % (1 << 24)),
             receive_psn: given!(RQ_PSN, rq_psn => rq_psn % (1 << 24)),
-            timeout: given!(TIMEOUT, timeout => below(timeout, 32)?),
-            retries: given!(RETRY_CNT, retry_cnt => below(retry_cnt, 8)?),
-            rnr_retries: given!(RNR_RETRY, rnr_retry => below(rnr_retry, 8)?),
-            rnr_timer: given!(MIN_RNR_TIMER, min_rnr_timer => below(min_rnr_timer, 32)?),
+            timeout: given!(TIMEOUT, timeout => timeout % 32),
+            retries: given!(RETRY_CNT, retry_cnt => retry_cnt % 8),
+            rnr_retries: given!(RNR_RETRY, rnr_retry => rnr_retry % 8),
+            rnr_timer: given!(MIN_RNR_TIMER, min_rnr_timer => min_rnr_timer % 32),
             initiator_depth: given!(MAX_QP_RD_ATOMIC, max_rd_atomic =>
                 depth(max_rd_atomic, limits.max_initiator_depth)?),
             responder_resources: given!(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic =>
@@ -322,11 +324,9 @@ mod tests {
 
     #[test]
     fn values_out_of_range_are_refused() {
-        let spoilers: [fn(&mut bindings::ib_qp_attr); 5] = [
+        let spoilers: [fn(&mut bindings::ib_qp_attr); 3] = [
             |raw| raw.qp_state = 7,
             |raw| raw.path_mtu = 6,
-            |raw| raw.dest_qp_num = 1 << 24,
-            |raw| raw.ah_attr.sl = 16,
             |raw| raw.ah_attr.port_num = 3,
         ];
         for spoil in spoilers {
@@ -334,6 +334,15 @@ mod tests {
             spoil(&mut raw);
             assert_eq!(parse(&raw, TO_RTR, QpType::Uc).err(), Some(EINVAL));
         }
+    }
+
+    #[test]
+    fn numbers_are_cut_to_their_fields() -> Result {
+        let mut raw = to_rtr().to_raw();
+        raw.dest_qp_num |= 1 << 24;
+        raw.ah_attr.sl |= 16;
+        assert_eq!(*parse(&raw, TO_RTR, QpType::Uc)?, to_rtr());
+        Ok(())
     }
 
     #[test]

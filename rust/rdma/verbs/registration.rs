@@ -266,13 +266,16 @@ unsafe extern "C" fn query_device<P: Provider>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: This is a callback of the device, and the core lends it zeroed attributes.
-    let (config, attributes) = unsafe { (Device::<P>::from_raw(raw).config(), &mut *attributes) };
+    let (device, attributes) = unsafe { (Device::<P>::from_raw(raw), &mut *attributes) };
+    let config = device.config();
     config.attributes.write(attributes);
     attributes.max_pkeys = config.pkey_table_len;
     // SAFETY: The core passes null or the data of this system call.
-    let user = unsafe { super::UserData::from_raw(udata) };
-    // An empty reply clears the library's buffer, which tells it that there are no extensions.
-    from_result(|| user.map_or(Ok(()), |user| user.write(())).map(|()| 0))
+    let Some(data) = (unsafe { super::UserData::from_raw(udata) }) else {
+        return 0;
+    };
+    super::cq::describe(device, attributes);
+    from_result(|| P::describe(device, data).map(|()| 0))
 }
 
 /// # Safety

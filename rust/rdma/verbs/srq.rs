@@ -3,8 +3,10 @@
 //! Shared receive queues.
 
 use super::{
+    cq::put_to_use,
     object::Object,
     pd::Pd,
+    xrcd::Xrcd,
     Device,
     Provider,
     ReceiveRequests,
@@ -35,8 +37,18 @@ pub struct SrqInit<'a, P: Provider> {
     pub pd: &'a P::Pd,
     /// Its least size, which is within the device's limits.
     pub capacity: SrqCapacity,
+    /// What it needs to serve XRC, if it does. Only a program asks for that.
+    pub xrc: Option<XrcSrq<'a, P>>,
     /// Reports its events.
     pub handle: SrqHandle,
+}
+
+/// What a queue has that remote QPs choose by its number.
+pub struct XrcSrq<'a, P: Provider> {
+    /// The domain of the QPs that deliver to it.
+    pub domain: &'a P::Xrcd,
+    /// Where its requests complete.
+    pub cq: &'a P::Cq,
 }
 
 /// A receive queue that several QPs take requests from.
@@ -44,6 +56,9 @@ pub trait SharedReceiveQueue<P: Provider>: Sized {
     /// Creates a queue, for `user` or for the kernel.
     fn create(device: &Device<P>, init: SrqInit<'_, P>, user: Option<&User<'_, P>>)
         -> Result<Self>;
+
+    /// Returns the number by which XRC requests name the queue.
+    fn number(&self) -> u32;
 
     /// Returns the size that the queue got.
     fn capacity(&self) -> SrqCapacity;
@@ -89,9 +104,18 @@ unsafe extern "C" fn create<P: Provider<Srq: SharedReceiveQueue<P>>>(
     // SAFETY: The core lends the attributes, and `udata` is its argument.
     let (init, user) = unsafe { (&mut *init, User::<P>::from_raw(device, udata)) };
     from_result(|| {
-        if init.srq_type != bindings::ib_srq_type_IB_SRQT_BASIC {
-            return Err(EOPNOTSUPP);
-        }
+        let xrc = match init.srq_type {
+            bindings::ib_srq_type_IB_SRQT_BASIC => None,
+            // SAFETY: The core has set the live domain and CQ that a program's queue of this type
+            // must name, and holds them until the queue is destroyed.
+            bindings::ib_srq_type_IB_SRQT_XRC if user.is_some() => Some(unsafe {
+                XrcSrq {
+                    domain: Xrcd::<P>::get((*raw).ext.__bindgen_anon_1.xrc.xrcd),
+                    cq: put_to_use::<P>((*raw).ext.cq)?,
+                }
+            }),
+            _ => return Err(EOPNOTSUPP),
+        };
         let limits = &device.config().attributes;
         let capacity = SrqCapacity {
             requests: init.attr.max_wr,
@@ -104,12 +128,15 @@ unsafe extern "C" fn create<P: Provider<Srq: SharedReceiveQueue<P>>>(
             let init = SrqInit {
                 pd,
                 capacity,
+                xrc,
                 handle: SrqHandle(handle),
             };
             P::Srq::create(device, init, user.as_ref())
         };
         // SAFETY: The core allocated the size that `install` gave, and will call `destroy`.
         let srq = unsafe { Srq::<P>::create(raw, create) }?;
+        // SAFETY: The core expects the driver to set this field now.
+        unsafe { (*raw).ext.__bindgen_anon_1.xrc.srq_num = srq.number() };
         srq.capacity().write(&mut init.attr);
         Ok(0)
     })
@@ -140,7 +167,8 @@ unsafe extern "C" fn modify<P: Provider<Srq: SharedReceiveQueue<P>>>(
     let (device, srq) = unsafe { (Device::from_raw((*raw).device), Srq::<P>::get(raw)) };
     // SAFETY: The core lends the attributes.
     let limit = unsafe { (*attributes).srq_limit };
-    from_result(|| match mask {
+    let known = Mask::IB_SRQ_LIMIT.0 | Mask::IB_SRQ_MAX_WR.0;
+    from_result(|| match Mask(mask.0 & known) {
         Mask(0) => Ok(0),
         Mask::IB_SRQ_LIMIT if limit <= srq.capacity().requests => {
             srq.set_limit(device, limit).map(|()| 0)

@@ -41,6 +41,12 @@ impl UserData {
         unsafe { (*self.0.get()).inlen }
     }
 
+    /// Returns the room for the reply, in bytes.
+    pub fn reply_len(&self) -> usize {
+        // SAFETY: The structure is valid, and only this task uses it.
+        unsafe { (*self.0.get()).outlen }
+    }
+
     /// Returns the request. If it is longer than a `T`, the rest must be zero.
     pub fn read<T: FromBytes>(&self) -> Result<T> {
         self.read_at_least(size_of::<T>())

@@ -163,6 +163,7 @@ impl Provider for Rnic {
     type Qp = Qp;
     type Srq = Unsupported;
     type Ah = Unsupported;
+    type Xrcd = Unsupported;
 
     fn query_port(device: &Device, _port: Port) -> Result<PortAttributes> {
         const DISABLED: Link = Link {

@@ -22,7 +22,7 @@ use rdma::{
     platform::{pci::Function, Layout},
 };
 
-use crate::{eq, icm, port};
+use crate::{clock, eq, icm, port};
 
 const MOD_STAT_CFG: Command<Mailbox<StaticConfig>, ()> = Command::new("MOD_STAT_CFG", 0x34);
 const SET_NODE: Command<Mailbox<NodeSettings>, ()> = Command::new("SET_NODE", 0x5a);
@@ -44,7 +44,8 @@ layout! {
         0x44 3:3 has_xrc: bool;
         0x4c 31:31 has_blueflame: bool;
         0x4c 20:16 blueflame_register_size: PowerOfTwo;
-        0x64 15:12 reserved_xrc_domains: u16;
+        0x64 15:12 reserved_xrc_domains: u32;
+        0x64 4:0 xrc_domains: PowerOfTwo;
         0x80 31:16 responder_entry_size: usize;
         0x84 31:16 auxiliary_entry_size: usize;
         0x8c 15:0 control_mpt_entry_size: usize;
@@ -75,6 +76,8 @@ pub(crate) struct Hermon {
     /// Interface revision 2 has other port commands.
     has_old_ports: bool,
     capabilities: Capabilities,
+    /// The register of the clock. It means nothing on a card that has none.
+    pub(crate) clock: Location,
 }
 
 impl Hermon {
@@ -128,6 +131,7 @@ impl Chip for Hermon {
             function: commands.card().function().clone(),
             has_old_ports: revision == 2,
             capabilities: Capabilities::zeroed(),
+            clock: clock::locate(firmware),
         })
     }
 

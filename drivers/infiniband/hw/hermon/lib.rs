@@ -5,6 +5,7 @@
 //! The `mlx_hca` crate does what Hermon has in common with Arbel.
 
 mod chip;
+mod clock;
 mod eq;
 mod icm;
 mod port;

@@ -152,6 +152,8 @@ pub struct Limits {
     pub responder_entry_size: usize,
     /// The size of a multicast entry.
     pub multicast_entry_size: usize,
+    /// The size of a CQ's entries: 32 or 64.
+    pub cqe_size: usize,
     /// The static rates that an address can ask for, one bit each.
     pub static_rates: u16,
     /// The size of the largest message.
@@ -223,6 +225,7 @@ impl Limits {
             max_responder_rd_atomic: reported.responder_rd_atomic().0.min(family.rd_atomic),
             responder_entry_size: 0,
             multicast_entry_size: 0,
+            cqe_size: 32,
             static_rates: reported.static_rates(),
             max_message_size: 1 << 31,
             reported,

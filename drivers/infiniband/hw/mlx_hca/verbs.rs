@@ -27,18 +27,19 @@ mod records;
 mod shape;
 mod srq;
 pub mod wqe;
+mod xrcd;
 
 pub use self::{
     address::Address,
     backing::{Backing, Places},
     chip::{DataPath, Formats, Rules, UserAbi},
     context::{Context, UserRecord},
-    cq::{Addressing, ArmDoorbell, CqContext, Cqe, CqeFormat, Failure},
+    cq::{Addressing, ArmDoorbell, CqContext, CqSetup, Cqe, CqeFormat, Failure},
     provider::{Adapter, Verbs},
     qp::{Changes, Paths, QpContext, QpDraft, QpFacts, QpSetup},
     records::{Place, RecordKind, Records, RECORD_PAGE_SIZE, RECORD_SIZE},
     shape::{Memory, QpRequest, QpShape, QueueLimits, Shape, Slots},
-    srq::SrqContext,
+    srq::{SrqContext, SrqSetup, XrcNumbers},
 };
 
 /// A program that is calling a verb.

@@ -7,8 +7,8 @@ use mlx_hca::{
     command::Undo,
     region::{Extent, Mr, Pd},
     verbs::{
-        Address, Backing, CqContext, DataPath, Paths, QpContext, QpDraft, QpSetup, Shape,
-        SrqContext,
+        Address, CqContext, CqSetup, DataPath, Paths, QpContext, QpDraft, QpSetup, SrqContext,
+        SrqSetup,
     },
     Hca, Uar,
 };
@@ -164,11 +164,12 @@ impl DataPath for Arbel {
         context.cast::<Cq>().with_key(ring.key).cast()
     }
 
-    fn finish_cq(context: CqContext, number: u32, backing: &Backing<Self>) -> CqContext {
+    fn finish_cq(_hca: &Hca<Self>, context: CqContext, setup: &CqSetup<'_, Self>) -> CqContext {
+        let backing = setup.backing;
         let mut cq = context
             .cast::<Cq>()
             .with_is_translated(true)
-            .with_cqn(number);
+            .with_cqn(setup.number);
         match &backing.ring.owner {
             Owner::Kernel { pd, .. } => cq.set_pd(*pd),
             Owner::Cq(pd) => cq.set_pd(pd.number()),
@@ -179,13 +180,8 @@ impl DataPath for Arbel {
         cq.cast()
     }
 
-    fn finish_srq(
-        _hca: &Hca<Self>,
-        context: SrqContext,
-        shape: &Shape,
-        uar: &Uar,
-        backing: &Backing<Self>,
-    ) -> SrqContext {
+    fn finish_srq(_hca: &Hca<Self>, context: SrqContext, setup: &SrqSetup<'_, Self>) -> SrqContext {
+        let (shape, uar, backing) = (setup.shape, setup.uar, setup.backing);
         let own = Srq::with_events(context.cast(), SRQ_EVENTS).with_uar(uar.index());
         let own = own
             .with_key(backing.ring.key)

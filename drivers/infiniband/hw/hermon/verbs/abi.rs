@@ -10,7 +10,7 @@ use mlx_hca::{
         wqe::SEGMENT, Backing, Cqe, QpRequest, QpShape, User, UserAbi, UserRecord, Verbs,
         RECORD_SIZE,
     },
-    Hca, Uar, UAR_BAR,
+    Hca, Location, Uar, UAR_BAR,
 };
 use rdma::{
     platform::Layout,
@@ -18,11 +18,17 @@ use rdma::{
 };
 
 use super::context::Ring;
-use crate::chip::Hermon;
+use crate::{chip::Hermon, clock};
 
 const PAGE: u64 = PAGE_SIZE as u64;
 /// The page offset at which the library maps its BlueFlame registers.
 const BLUEFLAME_PAGE: usize = 1;
+/// The one at which it maps the clock.
+const CLOCK_PAGE: usize = 3;
+/// In a [`Greeting`]: CQEs have the size that it gives, and not 32 bytes.
+const LARGE_CQES: u32 = 1;
+/// In a [`Description`]: it says where the clock is.
+const HAS_CLOCK: u32 = 1;
 /// A receive queue's record is one word.
 const WORD: u32 = 4;
 
@@ -34,6 +40,16 @@ struct Greeting {
     blueflame_register_size: u16,
     blueflame_registers_per_page: u16,
     cqe_size: u32,
+}
+
+/// The reply to an extended query. The fields that would follow describe Ethernet ports, and
+/// receiving into the WQE itself, and are all zero.
+#[derive(IntoBytes)]
+#[repr(C)]
+struct Description {
+    contents: u32,
+    length: u32,
+    clock_offset: u64,
 }
 
 /// The request for a CQ or an SRQ, and the start of that for a QP.
@@ -114,19 +130,37 @@ impl UserAbi for Hermon {
             (true, Ok(size), Ok(per_page)) => (size, per_page),
             _ => (0, 0),
         };
+        let cqe_size = hca.limits().cqe_size;
         data.write(Greeting {
-            capabilities: 0,
+            capabilities: if cqe_size > Cqe::SIZE { LARGE_CQES } else { 0 },
             qp_table_size: hca.limits().qps.end,
             blueflame_register_size: size,
             blueflame_registers_per_page: per_page,
-            cqe_size: Cqe::SIZE as u32,
+            cqe_size: cqe_size as u32,
+        })
+    }
+
+    fn describe(hca: &Hca<Self>, data: &UserData) -> Result {
+        // No option is defined, so the request is empty or zero.
+        data.read::<()>()?;
+        let clock = clock::for_programs(hca);
+        data.write(Description {
+            contents: clock.map_or(0, |_| HAS_CLOCK),
+            length: size_of::<Description>().min(data.reply_len()) as u32,
+            clock_offset: clock.map_or(0, |register| register.offset % PAGE),
         })
     }
 
     fn map(hca: &Hca<Self>, uar: &Uar, mapping: Mapping<'_>) -> Result<Mapped> {
-        match (mapping.page_offset(), blueflame_offset(hca, uar.index())) {
-            (BLUEFLAME_PAGE, Some(offset)) => {
+        match mapping.page_offset() {
+            BLUEFLAME_PAGE => {
+                let offset = blueflame_offset(hca, uar.index()).ok_or(EINVAL)?;
                 mapping.map_bar_page(UAR_BAR, offset, Caching::WriteCombining)
+            }
+            CLOCK_PAGE => {
+                let mapping = mapping.read_only()?;
+                let Location { bar, offset } = clock::for_programs(hca).ok_or(EOPNOTSUPP)?;
+                mapping.map_bar_page(bar, offset - offset % PAGE, Caching::Uncached)
             }
             _ => Err(EINVAL),
         }

@@ -2,24 +2,26 @@
 
 //! Hermon's own fields in the contexts of CQs, SRQs and QPs.
 
+use core::ops::Range;
+
 use kernel::prelude::*;
 use mlx_hca::{
     icm::ICM_PAGE_SHIFT,
     region::Pd,
     verbs::{
-        Address, Backing, CqContext, DataPath, Paths, QpContext, QpDraft, QpSetup, Shape,
-        SrqContext,
+        Address, CqContext, CqSetup, DataPath, Paths, QpContext, QpDraft, QpSetup, SrqContext,
+        SrqSetup,
     },
-    Hca, Mtt, Uar,
+    Hca, Mtt,
 };
 use rdma::{
     ib::{Port, Rate},
     layout,
     platform::{DmaPages, Layout},
-    verbs::{AccessFlags, QpState, QpType, Umem},
+    verbs::{AccessFlags, Clock, QpState, QpType, Umem},
 };
 
-use crate::chip::Hermon;
+use crate::{chip::Hermon, clock};
 
 const LOG_ACK_INTERVAL: u8 = 8;
 /// The code of a rate is this much above its value in a path record.
@@ -30,6 +32,8 @@ const SLOWEST_RATE: u8 = 7;
 const SUBNET_SCHEDULE: u8 = 0x3f;
 const ORDINARY_SCHEDULE: u8 = 0x83;
 const NO_COUNTER: u8 = 0xff;
+/// The context of an SRQ has 16 bits for its domain.
+const MAX_XRC_DOMAINS: u32 = 1 << 16;
 
 layout! {
     /// Where the translation entries of a ring are.
@@ -40,13 +44,16 @@ layout! {
     }
 
     struct Cq[0x40] {
+        /// The stamp takes the place of the sender's LID and service level in each entry.
+        0x00 19:19 has_time_stamps: bool;
         0x18 pages: Pages;
         0x38 63:0 record: u64;
     }
 
     struct Srq[0x40] {
         0x04 26:24 stride: u32;
-        0x04 15:0 xrc_domain: u16;
+        0x04 15:0 xrc_domain: u32;
+        0x08 23:0 xrc_cq: u32;
         0x10 pages: Pages;
         0x28 63:0 record: u64;
     }
@@ -67,6 +74,7 @@ layout! {
         0x44 alternate: Path;
         0x70 15:13 rnr_retries: u8;
         0x70 11:11 allows_fast_registration: bool;
+        0x98 15:0 xrc_domain: u32;
         0xa0 63:0 record: u64;
         0xc8 pages: Pages;
     }
@@ -141,6 +149,19 @@ fn rate_code(rate: Rate, supported: u16) -> u8 {
 }
 
 impl DataPath for Hermon {
+    const HAS_EXTENDED_CQS: bool = true;
+
+    fn xrc_domains(hca: &Hca<Self>) -> Option<Range<u32>> {
+        let own = hca.chip().capabilities();
+        // The first that the firmware has not reserved is for the SRQs that do not serve XRC.
+        let usable = own.reserved_xrc_domains() + 1..own.xrc_domains().0.min(MAX_XRC_DOMAINS);
+        (own.has_xrc() && !usable.is_empty()).then_some(usable)
+    }
+
+    fn clock(hca: &Hca<Self>) -> Option<Clock> {
+        clock::query(hca)
+    }
+
     fn kernel_ring(hca: &Hca<Self>, _: &Pd, pages: &DmaPages, _: AccessFlags) -> Result<Ring> {
         let mtt = hca.regions().translate_pages(pages)?;
         Ok(Ring { mtt, _pinned: None })
@@ -158,25 +179,23 @@ impl DataPath for Hermon {
         context.cast::<Cq>().with_pages(ring.pages()).cast()
     }
 
-    fn finish_cq(context: CqContext, _number: u32, backing: &Backing<Self>) -> CqContext {
+    fn finish_cq(hca: &Hca<Self>, context: CqContext, setup: &CqSetup<'_, Self>) -> CqContext {
         context
             .cast::<Cq>()
-            .with_record(backing.places.counter.address)
+            .with_has_time_stamps(setup.time_stamps && clock::has_time_stamps(hca))
+            .with_record(setup.backing.places.counter.address)
             .cast()
     }
 
-    fn finish_srq(
-        hca: &Hca<Self>,
-        context: SrqContext,
-        shape: &Shape,
-        _uar: &Uar,
-        backing: &Backing<Self>,
-    ) -> SrqContext {
-        let own = context.cast::<Srq>().with_stride(shape.stride_code());
-        // No SRQ is for XRC, so all share the first domain that the firmware has not reserved.
-        own.with_xrc_domain(hca.chip().capabilities().reserved_xrc_domains())
-            .with_pages(backing.ring.pages())
-            .with_record(backing.places.counter.address)
+    fn finish_srq(hca: &Hca<Self>, context: SrqContext, setup: &SrqSetup<'_, Self>) -> SrqContext {
+        let no_domain = hca.chip().capabilities().reserved_xrc_domains();
+        context
+            .cast::<Srq>()
+            .with_stride(setup.shape.stride_code())
+            .with_xrc_domain(setup.xrc.map_or(no_domain, |xrc| xrc.domain))
+            .with_xrc_cq(setup.xrc.map_or(0, |xrc| xrc.cq))
+            .with_pages(setup.backing.ring.pages())
+            .with_record(setup.backing.places.counter.address)
             .cast()
     }
 
@@ -196,6 +215,7 @@ impl DataPath for Hermon {
         }
         if setup.transition.from == QpState::Reset {
             qp.set_allows_reserved_key(!facts.is_user);
+            qp.set_xrc_domain(facts.xrc_domain.unwrap_or(0));
             qp.set_pages(setup.backing.ring.pages());
             qp.set_record(setup.backing.places.counter.address);
         }

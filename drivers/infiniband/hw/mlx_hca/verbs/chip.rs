@@ -2,17 +2,20 @@
 
 //! What differs between the data paths of the chips.
 
+use core::ops::Range;
+
 use kernel::prelude::*;
 use rdma::{
     ib::{Mtu, Port, Rate},
     platform::{DmaPages, DmaView, Mmio},
-    verbs::{AccessFlags, Mapped, Mapping, Route, UserData, UserLibrary},
+    verbs::{AccessFlags, Clock, Mapped, Mapping, Route, UserData, UserLibrary},
 };
 
 use super::{
     wqe::{Batch, Written},
-    Address, ArmDoorbell, Backing, CqContext, CqeFormat, Memory, Paths, QpContext, QpDraft,
-    QpRequest, QpSetup, QpShape, RecordKind, Records, Shape, Slots, SrqContext, User, Verbs,
+    Address, ArmDoorbell, Backing, CqContext, CqSetup, CqeFormat, Memory, Paths, QpContext,
+    QpDraft, QpRequest, QpSetup, QpShape, RecordKind, Records, Shape, Slots, SrqContext, SrqSetup,
+    User, Verbs,
 };
 use crate::{command::Undo, region::Pd, Chip, Hca, Uar};
 
@@ -82,6 +85,19 @@ pub trait Formats: Chip {
 
 /// A chip's part in describing objects to its firmware.
 pub trait DataPath: Formats + UserAbi {
+    /// Whether CQs can hold their events back, and programs may ask for time stamps.
+    const HAS_EXTENDED_CQS: bool = false;
+
+    /// If the card has XRC, the numbers for its domains. They end at a power of two.
+    fn xrc_domains(_hca: &Hca<Self>) -> Option<Range<u32>> {
+        None
+    }
+
+    /// Asks the firmware about the clock for time stamps, if the card has one.
+    fn clock(_hca: &Hca<Self>) -> Option<Clock> {
+        None
+    }
+
     /// Lets the card reach the kernel's `pages`, on behalf of a queue in `pd`.
     fn kernel_ring(
         hca: &Hca<Self>,
@@ -120,16 +136,10 @@ pub trait DataPath: Formats + UserAbi {
     fn locate_cq(context: CqContext, ring: &Self::Ring) -> CqContext;
 
     /// Completes the context of a new CQ.
-    fn finish_cq(context: CqContext, number: u32, backing: &Backing<Self>) -> CqContext;
+    fn finish_cq(hca: &Hca<Self>, context: CqContext, setup: &CqSetup<'_, Self>) -> CqContext;
 
     /// Completes the context of a new SRQ.
-    fn finish_srq(
-        hca: &Hca<Self>,
-        context: SrqContext,
-        shape: &Shape,
-        uar: &Uar,
-        backing: &Backing<Self>,
-    ) -> SrqContext;
+    fn finish_srq(hca: &Hca<Self>, context: SrqContext, setup: &SrqSetup<'_, Self>) -> SrqContext;
 
     /// Puts the paths and the family's own fields into the context for a change of a QP.
     fn finish_qp(hca: &Hca<Self>, setup: &QpSetup<'_, Self>, draft: &mut QpDraft);
@@ -157,6 +167,12 @@ pub trait UserAbi: Chip {
 
     /// Answers a program that opens the device, and gets the doorbell page `uar`.
     fn greet(hca: &Hca<Self>, uar: &Uar, data: &UserData) -> Result;
+
+    /// Answers a program's extended query of the device.
+    fn describe(_hca: &Hca<Self>, data: &UserData) -> Result {
+        data.read::<()>()?;
+        data.write(())
+    }
 
     /// Answers an `mmap` of anything but the first page, which is the doorbell page `uar`.
     fn map(_hca: &Hca<Self>, _uar: &Uar, _mapping: Mapping<'_>) -> Result<Mapped> {

@@ -9,7 +9,7 @@ use rdma::{
     verbs::{CqHandle, QpEvent, QpHandle, SrqEvent, SrqHandle},
 };
 
-use super::cq::CqRing;
+use super::{cq::CqRing, xrcd::TARGET_MARK};
 use crate::{eq::EventSink, limits::Limits};
 
 /// The objects of one kind, by number.
@@ -107,7 +107,7 @@ impl EventSink for Events {
     }
 
     fn qp_event(&self, qpn: u32, event: QpEvent) {
-        self.qps.tell(qpn, |qp| qp.report(event));
+        self.qps.tell(qpn & !TARGET_MARK, |qp| qp.report(event));
     }
 
     fn srq_event(&self, srqn: u32, event: SrqEvent) {

@@ -2,13 +2,18 @@
 
 //! A card as a device of the RDMA core.
 
-use kernel::{prelude::*, str::CString, sync::Arc};
+use kernel::{
+    prelude::*,
+    str::CString,
+    sync::{Arc, Mutex},
+};
 use rdma::{
     ib::{Gid, Lid, Mad, NodeDescription, PKey, Port},
+    new_mutex,
     platform::pci::Function,
     verbs::{
-        Config, DeviceAttributes, DeviceEvents, InfiniBand, MadOutcome, MadRequest, PortAttributes,
-        PortChange, Provider, Registration, Umem,
+        Capability, Clock, Config, DeviceAttributes, DeviceEvents, InfiniBand, MadOutcome,
+        MadRequest, PortAttributes, PortChange, Provider, Registration, Umem, UserData,
     },
 };
 
@@ -20,14 +25,18 @@ use super::{
     qp::Qp,
     records::RecordPool,
     srq::Srq,
+    xrcd::Xrcd,
     Context, DataPath, Device, QueueLimits, RecordKind, Records,
 };
-use crate::{Chip, Hca, Mtt};
+use crate::{numbers::Pool, Chip, Hca, Mtt};
 
 /// A running card, with what its verbs objects share.
 pub struct Verbs<C: Chip> {
     records: Arc<RecordPool>,
     pub(super) events: Arc<Events>,
+    pub(super) xrc_domains: Option<Arc<Pool>>,
+    /// What the firmware last said about its clock.
+    clock: Pin<KBox<Mutex<Option<Clock>>>>,
     /// The limits of its work queues.
     pub limits: QueueLimits,
     /// The card.
@@ -53,9 +62,15 @@ impl<C: DataPath> Verbs<C> {
         Records::new(&self.records, &self.hca, number, counter, backup)
     }
 
+    /// Notes that a port may have been opened, at which the firmware can change the clock's rate.
+    pub(super) fn forget_clock(&self) {
+        *self.clock.lock() = None;
+    }
+
     fn attributes(&self) -> DeviceAttributes {
-        let limits = &self.limits;
+        let (limits, card) = (&self.limits, self.hca.attributes());
         DeviceAttributes {
+            capabilities: (card.capabilities).with(Capability::Xrc, self.xrc_domains.is_some()),
             max_ah: i32::MAX.unsigned_abs(),
             max_cqe: self.hca.limits().reported.cqes().0 - 1,
             max_qp_wr: limits.requests(),
@@ -64,7 +79,7 @@ impl<C: DataPath> Verbs<C> {
             max_read_sge: limits.segments.min(C::RULES.max_read_segments),
             max_srq_wr: limits.srq.requests,
             max_srq_sge: limits.srq.segments,
-            ..self.hca.attributes()
+            ..card
         }
     }
 
@@ -99,6 +114,17 @@ impl<C: DataPath> Provider for Verbs<C> {
     type Qp = Qp<C>;
     type Srq = Srq<C>;
     type Ah = Ah;
+    type Xrcd = Xrcd<C>;
+
+    fn describe(device: &Device<C>, data: &UserData) -> Result {
+        C::describe(&device.hca, data)
+    }
+
+    fn clock(device: &Device<C>) -> Option<Clock> {
+        let mut known = device.clock.lock();
+        *known = known.or_else(|| C::clock(&device.hca));
+        *known
+    }
 
     fn query_port(device: &Device<C>, port: Port) -> Result<PortAttributes> {
         device.hca.query_port(port)
@@ -162,6 +188,8 @@ impl<C: DataPath> Adapter<C> {
         let verbs = Verbs {
             records: RecordPool::new()?,
             events,
+            xrc_domains: (C::xrc_domains(&hca).map(|all| Pool::new(all, 0, None))).transpose()?,
+            clock: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
             limits: QueueLimits::new(&C::RULES, &hca.limits().reported),
             hca,
         };

@@ -18,7 +18,7 @@ use rdma::{
     new_mutex,
     verbs::{
         AccessFlags, QpAttributes, QpCapacity, QpChange, QpHandle, QpInit, QpType, QueuePair,
-        ReceiveRequests, SendRequests, Transition,
+        ReceiveRequests, SendRequests, SharedReceiveQueue, Transition,
     },
 };
 
@@ -26,6 +26,7 @@ use self::{queues::Queues, state::State};
 use super::{
     context::uar_of,
     events::{Listeners, Listening},
+    xrcd::TARGET_MARK,
     Backing, DataPath, Device, QpRequest, QpShape, User, Verbs,
 };
 use crate::{Hca, Number, SpecialQp};
@@ -38,12 +39,16 @@ pub struct QpFacts {
     pub number: Number,
     /// The number of its protection domain.
     pub pd: u32,
-    /// Whether a program owns it.
+    /// The number of the domain of an XRC target.
+    pub xrc_domain: Option<u32>,
+    /// Whether programs control it.
     pub is_user: bool,
     /// Whether every send request has a completion.
     pub signal_all: bool,
     /// Its rings.
     pub shape: QpShape,
+    /// If it cuts datagrams into segments, how long they can be.
+    max_segmented_size: Option<u32>,
     uar: u32,
     send_cqn: u32,
     receive_cqn: u32,
@@ -58,7 +63,15 @@ impl QpFacts {
 
     /// Whether it has one peer.
     pub fn is_connected(&self) -> bool {
-        matches!(self.kind, QpType::Rc | QpType::Uc)
+        !self.is_special() && self.kind != QpType::Ud
+    }
+
+    /// Its number, as commands and packets carry it.
+    fn qpn(&self) -> u32 {
+        match self.kind {
+            QpType::XrcTarget => self.number.get() | TARGET_MARK,
+            _ => self.number.get(),
+        }
     }
 }
 
@@ -91,7 +104,7 @@ pub struct Qp<C: DataPath> {
 impl<C: DataPath> Qp<C> {
     /// The number that the card knows the QP by.
     pub(super) fn qpn(&self) -> u32 {
-        self.facts.number.get()
+        self.facts.qpn()
     }
 
     #[inline]
@@ -115,10 +128,15 @@ impl<C: DataPath> QueuePair<Verbs<C>> for Qp<C> {
         user: Option<&User<'_, C>>,
     ) -> Result<Self> {
         let (hca, pd) = (&device.hca, &*init.pd.pd);
+        let is_xrc = matches!(init.kind, QpType::XrcInitiator | QpType::XrcTarget);
+        if is_xrc && init.capacity.receive_requests != 0 {
+            return Err(EINVAL);
+        }
         let request = QpRequest {
             kind: init.kind,
             capacity: init.capacity,
-            has_srq: init.srq.is_some(),
+            has_srq: init.srq.is_some() || is_xrc,
+            segmentation: init.segmentation,
         };
         let number = take_number(hca, init.kind, init.port)?;
         let qpn = number.get();
@@ -138,9 +156,13 @@ impl<C: DataPath> QueuePair<Verbs<C>> for Qp<C> {
             kind: init.kind,
             number,
             pd: pd.number(),
-            is_user: user.is_some(),
+            xrc_domain: init.xrc_domain.map(|domain| domain.number()),
+            // The receive requests that a target carries out are those of programs.
+            is_user: user.is_some() || is_xrc,
             signal_all: init.signal_all,
             shape,
+            max_segmented_size: (init.segmentation)
+                .then_some(device.config().attributes.max_segmented_size),
             uar: uar_of(hca, user.map(User::context)).index(),
             send_cqn: init.send_cq.number(),
             receive_cqn: init.receive_cq.number(),
@@ -165,8 +187,12 @@ impl<C: DataPath> QueuePair<Verbs<C>> for Qp<C> {
         self.facts.shape.capacity()
     }
 
-    fn modify(&self, _device: &Device<C>, change: &QpChange) -> Result {
-        self.apply(&mut self.state.lock(), change)
+    fn modify(&self, device: &Device<C>, change: &QpChange) -> Result {
+        self.apply(&mut self.state.lock(), change)?;
+        if self.facts.kind == QpType::Smi {
+            device.forget_clock();
+        }
+        Ok(())
     }
 
     fn query(&self, _device: &Device<C>) -> Result<QpAttributes> {

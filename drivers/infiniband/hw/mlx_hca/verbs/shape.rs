@@ -18,6 +18,8 @@ use crate::limits::Reported;
 const MAX_ENTRIES: u32 = 1 << 15;
 /// A WQE's size is a number of segments, in six bits.
 const MAX_WQE_SIZE: u32 = 63 * SEGMENT;
+/// The room in a send WQE for the headers that each segment of a long datagram repeats.
+const SEGMENTATION_ROOM: u32 = 8 * SEGMENT;
 
 /// A ring of equal slots, none of which crosses a page.
 ///
@@ -146,8 +148,10 @@ pub struct QpRequest {
     pub kind: QpType,
     /// Its least size.
     pub capacity: QpCapacity,
-    /// Whether it receives through an SRQ.
+    /// Whether it has no receive queue, but receives through SRQs or not at all.
     pub has_srq: bool,
+    /// Whether its send WQEs may carry the headers for segmentation.
+    pub segmentation: bool,
 }
 
 /// The two rings of a QP, which share one piece of memory.
@@ -287,7 +291,10 @@ impl QueueLimits {
             return Err(EINVAL);
         }
         let sends = wanted.send_requests.max(1);
-        let send = self.fit_sends(request.kind, sends, wanted.send_segments)?;
+        let kept = u32::from(request.segmentation) * SEGMENTATION_ROOM / SEGMENT;
+        let mut send = self.fit_sends(request.kind, sends, wanted.send_segments + kept)?;
+        let room = self.data_room(request.kind, send.log_stride) / SEGMENT;
+        send.segments = self.segments.min(room - kept);
         let receive = match request.has_srq {
             true => self.no_receives()?,
             false => self.fit_receives(wanted.receive_requests.max(1), wanted.receive_segments)?,

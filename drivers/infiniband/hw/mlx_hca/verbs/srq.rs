@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     command::{Command, Mailbox, Undo},
-    Number,
+    Number, Uar,
 };
 
 const SW2HW_SRQ: Command<Mailbox<SrqContext>, ()> = Command::new("SW2HW_SRQ", 0x35);
@@ -37,6 +37,27 @@ layout! {
     }
 }
 
+/// What ties an SRQ to XRC.
+#[derive(Clone, Copy)]
+pub struct XrcNumbers {
+    /// Its domain.
+    pub domain: u32,
+    /// Its CQ.
+    pub cq: u32,
+}
+
+/// A new SRQ, for [`DataPath::finish_srq`].
+pub struct SrqSetup<'a, C: DataPath> {
+    /// Its ring.
+    pub shape: &'a Shape,
+    /// Its memory.
+    pub backing: &'a Backing<C>,
+    /// The doorbell page of its owner.
+    pub uar: &'a Uar,
+    /// Set if it serves XRC.
+    pub xrc: Option<XrcNumbers>,
+}
+
 /// A shared receive queue.
 pub struct Srq<C: DataPath> {
     _take_back: Undo,
@@ -49,10 +70,6 @@ pub struct Srq<C: DataPath> {
 }
 
 impl<C: DataPath> Srq<C> {
-    pub(super) fn number(&self) -> u32 {
-        self.number.get()
-    }
-
     /// The ring, unless the queue is a program's.
     #[inline]
     pub(super) fn ring(&self) -> Result<&Arc<SrqRing>> {
@@ -83,8 +100,16 @@ impl<C: DataPath> SharedReceiveQueue<Verbs<C>> for Srq<C> {
             .with_log_entries(shape.log_entries())
             .with_srqn(srqn)
             .with_pd(pd.number());
-        let uar = uar_of(hca, user.map(User::context));
-        let context = C::finish_srq(hca, context, &shape, uar, &backing);
+        let setup = SrqSetup {
+            shape: &shape,
+            backing: &backing,
+            uar: uar_of(hca, user.map(User::context)),
+            xrc: init.xrc.map(|xrc| XrcNumbers {
+                domain: xrc.domain.number(),
+                cq: xrc.cq.number(),
+            }),
+        };
+        let context = C::finish_srq(hca, context, &setup);
         let listening = Listeners::add(&device.events.srqs, srqn, init.handle)?;
         reply(user, srqn)?;
         hca.commands().run(SW2HW_SRQ, srqn, &context)?;
@@ -96,6 +121,10 @@ impl<C: DataPath> SharedReceiveQueue<Verbs<C>> for Srq<C> {
             shape,
             number,
         })
+    }
+
+    fn number(&self) -> u32 {
+        self.number.get()
     }
 
     fn capacity(&self) -> SrqCapacity {

@@ -98,7 +98,8 @@ pub(super) fn overhead(rules: &Rules, kind: QpType) -> u32 {
     SEGMENT
         + match kind {
             // An atomic operation has a single gather entry, so it fits the smallest WQE.
-            QpType::Rc | QpType::Uc => RemoteSegment::SIZE as u32,
+            QpType::Rc | QpType::Uc | QpType::XrcInitiator => RemoteSegment::SIZE as u32,
+            QpType::XrcTarget => 0,
             QpType::Ud => (Address::SIZE + Recipient::SIZE) as u32,
             QpType::Smi | QpType::Gsi if rules.inline_headers => HEADER_ROOM + SEGMENT,
             QpType::Smi | QpType::Gsi => SEGMENT + HEADER_ROOM + SEGMENT,

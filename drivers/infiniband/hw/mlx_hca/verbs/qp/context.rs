@@ -123,7 +123,11 @@ impl QpDraft {
         let QpSetup { facts, change, .. } = setup;
         let (mtu, log_message_size) = match facts.kind {
             QpType::Smi | QpType::Gsi => (Some(C::RULES.max_mtu), LOG_SPECIAL_MESSAGE_SIZE),
-            QpType::Ud => (Some(C::RULES.max_mtu), C::RULES.log_datagram_size),
+            QpType::Ud => {
+                let longest = facts.max_segmented_size.and_then(u32::checked_ilog2);
+                let longest = longest.unwrap_or(C::RULES.log_datagram_size);
+                (Some(C::RULES.max_mtu), longest)
+            }
             _ => (change.mtu, hca.limits().max_message_size.trailing_zeros()),
         };
         let mut context = QpContext::fixed(facts, setup.transition.to);
@@ -186,6 +190,7 @@ impl QpContext {
             QpType::Rc => 0,
             QpType::Uc => 1,
             QpType::Ud => 3,
+            QpType::XrcInitiator | QpType::XrcTarget => 6,
             QpType::Smi | QpType::Gsi => 7,
         };
         Self::zeroed()
@@ -196,7 +201,7 @@ impl QpContext {
             .with_log_send_entries(facts.shape.send.log_entries())
             .with_send_stride(facts.shape.send.stride_code())
             .with_uar(facts.uar)
-            .with_qpn(facts.number.get())
+            .with_qpn(facts.qpn())
             .with_send_cqn(facts.send_cqn)
             .with_receive_cqn(facts.receive_cqn)
             .with_has_srq(facts.srqn.is_some())

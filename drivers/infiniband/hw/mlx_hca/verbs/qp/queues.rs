@@ -214,6 +214,7 @@ impl<C: DataPath> Queues<C> {
                 let special = special.as_mut().ok_or(EINVAL)?;
                 self.write_special(device, ring_key, special, counter, request)
             }
+            QpType::XrcInitiator | QpType::XrcTarget => Err(EINVAL),
         }
     }
 
