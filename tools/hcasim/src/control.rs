@@ -199,6 +199,7 @@ fn stats(world: &World, number: usize) -> Result<Value> {
         "mmio_writes": adapter.mmio_writes,
         "interrupts": adapter.pci.interrupts.total(),
         "icm_bytes": usage.icm_bytes,
+        "firmware_bytes": usage.firmware_bytes,
         "live_objects": usage.live_objects,
         "violations": adapter.violations.count(),
         "smps_sent": world.fabric.census.totals[number],

@@ -22,6 +22,8 @@ pub struct Usage {
     pub commands: u64,
     /// Context memory mapped now.
     pub icm_bytes: u64,
+    /// Host memory that the firmware demanded for itself, and has now.
+    pub firmware_bytes: u64,
     /// Objects that the firmware owns now.
     pub live_objects: u64,
 }

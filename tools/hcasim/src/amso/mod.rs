@@ -321,6 +321,7 @@ impl Device for Amso1100 {
         Usage {
             commands: self.commands,
             icm_bytes: 0,
+            firmware_bytes: 0,
             live_objects,
         }
     }

@@ -193,6 +193,7 @@ impl Device for Hca {
         Usage {
             commands: self.commands,
             icm_bytes: self.card.memory.icm.bytes(),
+            firmware_bytes: self.firmware.demanded_bytes(),
             live_objects: self.census().iter().map(|(_, count)| *count as u64).sum(),
         }
     }

@@ -26,6 +26,11 @@ pub struct Firmware {
 }
 
 impl Firmware {
+    /// The firmware area and the auxiliary pages.
+    pub fn demanded_bytes(&self) -> u64 {
+        (self.area + self.aux) * PAGE_SIZE
+    }
+
     pub fn holds_memory(&self) -> bool {
         self.area > 0
     }
