@@ -85,17 +85,24 @@ far_tcp_listens() {
 	in_far ss -Hltn "sport = $1" | grep -q .
 }
 
+checksum_errors() {
+	nstat -asz TcpInCsumErrors | awk '/Errors/ { print $2 }'
+}
+
 # tcp_echo ADDRESS BYTES: noise goes to the far namespace and comes back, with no bad checksum.
 tcp_echo() {
 	local port=$((next_port + BASHPID % 10000)) server socat=(timeout "$limit" socat -b 65536 -t "$limit")
-	head -c "$2" /dev/urandom >/tmp/sent
+	local work errors
+	work=$(mktemp -d) errors=$(checksum_errors)
+	head -c "$2" /dev/urandom >"$work/sent"
 	in_far "${socat[@]}" "TCP-LISTEN:$port" EXEC:cat,nofork &
 	server=$!
 	eventually "$limit" far_tcp_listens "$port"
-	"${socat[@]}" - "TCP:$1:$port" </tmp/sent >/tmp/received
-	cmp /tmp/sent /tmp/received
+	"${socat[@]}" - "TCP:$1:$port" <"$work/sent" >"$work/received"
+	cmp "$work/sent" "$work/received"
+	rm -r "$work"
 	wait "$server"
-	prints 'Errors +0 ' nstat -asz TcpInCsumErrors
+	(($(checksum_errors) == errors))
 	prints 'Errors +0 ' in_far nstat -asz TcpInCsumErrors
 }
 
