@@ -3,10 +3,11 @@
 # What every script needs: where things are, and how to run a long step once.
 
 top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-cache=${RUST_HCA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rust-hca}
+cache=${RUST_HCA_CACHE:-${XDG_CACHE_HOME:-${HOME:-/root}/.cache}/rust-hca}
 suite=trixie
+series=7.3
 root=$cache/root-$suite
-export top cache suite root
+export top cache suite series root
 
 die() {
 	echo "${0##*/}: $*" >&2
@@ -20,6 +21,14 @@ digest() {
 
 as_root() {
 	if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# administer TREE COMMAND...: runs COMMAND as root in a root tree, which it may change.
+administer() {
+	as_root bwrap --bind "$1" / --dev /dev --proc /proc --perms 1777 --tmpfs /tmp \
+		--ro-bind-try /etc/resolv.conf /etc/resolv.conf --ro-bind-try /etc/hosts /etc/hosts \
+		--setenv DEBIAN_FRONTEND noninteractive --setenv LC_ALL C.UTF-8 --die-with-parent \
+		--setenv PATH /usr/sbin:/usr/bin --unsetenv TMPDIR --chdir / "${@:2}"
 }
 
 # step TITLE COMMAND...: runs COMMAND quietly, with a line of progress every

@@ -37,7 +37,7 @@ class Guest:
         self.write_settings(kernel)
 
     def add_directories(self, kernel: Kernel) -> None:
-        self.qemu.add_directory("root", Path(os.environ["root"]))
+        self.qemu.add_directory("root", self.options.root)
         self.qemu.add_directory("kernel", kernel.directory)
         self.qemu.add_directory("checkout", TOP)
         self.qemu.add_directory("run", self.run, writable=True)

@@ -2,6 +2,7 @@
 """The command line."""
 
 import argparse
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,7 +80,7 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
         metavar="MODEL[:DRIVER],...",
         help=f"the adapters, or none. MODEL: {', '.join(DRIVERS)}. DRIVER: rust or c (%(default)s)",
     )
-    add("--kernel", choices=["debian", "debug"], default="debian", help="(%(default)s)")
+    add("--kernel", choices=["debian", "debug", "builtin"], default="debian", help="(%(default)s)")
     add("--sm", choices=["opensm", "kernel", "none"], default="opensm", help="(%(default)s)")
     fabric = parser.add_mutually_exclusive_group().add_argument
     fabric("--topology", type=existing_file, metavar="FILE", help="the fabric (one switch)")
@@ -103,6 +104,13 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
         "/run/vm/ipxe.log",
     )
     add("--ipxe-script", type=existing_file, metavar="FILE", help="what that machine runs")
+    add(
+        "--root",
+        type=existing_directory,
+        default=os.environ.get("root"),
+        metavar="DIR",
+        help="the guest's file system, in place of the root tree",
+    )
     add("--append", default="", metavar="TEXT", help="more kernel parameters")
     add("--memory", type=int, default=2048, metavar="MIB", help="(%(default)s)")
     add("--timeout", type=float, metavar="SECONDS", help="fail if the guest runs for longer")
