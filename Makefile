@@ -8,20 +8,37 @@ rust-files = $(shell find rust drivers tools -name '*.rs')
 
 OUT := build/modules
 
-.PHONY: all modules tools demo test soak fabrics bench manual fmt clean
+# The kernel to build and install for: KDIR, or else the one that is running.
+running := $(shell uname -r)
+target = $(if $(KDIR),"$(KDIR)" "$(OUT)",/lib/modules/$(running)/build build/host)
 
+.PHONY: all modules install uninstall deb man tools demo test test-packages \
+	test-in-tree soak fabrics bench manual rustdoc rust-analyzer fmt clean
+
+ifneq ($(KDIR)$(filter 7.3.%,$(running)),)
+all:
+	+@scripts/modules build $(target)
+else
 all: modules
+	@echo "This machine runs Linux $(running), not 7.3, so $(OUT) is for the guest's kernel."
+endif
 
 # Without KDIR, the modules are for Debian's stock kernel, as scripts/vm boots it.
 modules:
 ifdef KDIR
-	@mkdir -p $(OUT)
-	@$(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(abspath $(OUT)) modules
+	+@scripts/modules build $(target)
 else
 	@scripts/bootstrap tools guest
 	@kernel=$$(scripts/kernel debian) && $(in-root) make $(jobs) modules KDIR="$$kernel/build" \
 		CONFIG_DEBUG_INFO_BTF_MODULES= $(if $(CLIPPY),CLIPPY=1 KRUSTFLAGS=-Dwarnings)
 endif
+
+install uninstall:
+	+@scripts/modules $@ $(target)
+
+deb: tools man
+	@rm -rf build/deb
+	@$(in-root) make -s -f packaging/Makefile debs
 
 tools:
 	@scripts/bootstrap tools
@@ -38,6 +55,15 @@ test:
 	@$(MAKE) tools modules
 	@scripts/kernel debug >/dev/null
 	@tools/testing/run
+
+# GUEST=1 has DKMS build inside the guest.
+test-packages: deb
+	@scripts/bootstrap guest
+	@tools/testing/slow/packages $(if $(GUEST),--in-guest)
+
+test-in-tree: tools
+	@scripts/bootstrap guest test
+	@$(in-root) bash tools/testing/slow/in-tree.sh
 
 # For example: make soak MADS="--seed 7"
 soak: tools
@@ -64,6 +90,22 @@ bench: tools modules
 manual:
 	@scripts/bootstrap test
 	@$(in-root) sphinx-build -q -W Documentation build/manual
+
+man:
+	@scripts/bootstrap manual
+	@$(in-root) sphinx-build -q -W -b man -d build/doctrees Documentation build/man
+
+rustdoc:
+	@$(MAKE) modules CRATE_DOCS=$(CURDIR)/build/rustdoc
+	@echo "See build/rustdoc/rdma/index.html."
+
+rust-analyzer: modules
+ifdef KDIR
+	@$(MAKE) -C "$(KDIR)" M=$(CURDIR) MO=$(abspath $(OUT)) rust-analyzer
+	@scripts/rust_project.py $(OUT) >rust-project.json
+else
+	@kernel=$$(scripts/kernel debian) && $(in-root) make rust-analyzer KDIR="$$kernel/build" -o modules
+endif
 
 fmt:
 	@$(in-root) rustfmt $(rust-files)

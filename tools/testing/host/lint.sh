@@ -26,7 +26,7 @@ kernel_clippy() {
 }
 
 shell_scripts() {
-	grep -rlE '^(#!/bin/bash|# shellcheck shell=)' .ci scripts tools | xargs shellcheck -x
+	grep -rlE '^(#!/bin/(ba)?sh|# shellcheck shell=)' .ci packaging scripts tools | xargs shellcheck -x
 }
 
 check "rustfmt" rust_format
