@@ -202,6 +202,9 @@ fn stats(world: &World, number: usize) -> Result<Value> {
         "firmware_bytes": usage.firmware_bytes,
         "live_objects": usage.live_objects,
         "violations": adapter.violations.count(),
+        "blueflame": adapter.tally.blueflame,
+        "lso": adapter.tally.lso,
+        "migrations": adapter.tally.migrations,
         "smps_sent": world.fabric.census.totals[number],
     }))
 }

@@ -28,6 +28,17 @@ pub struct Usage {
     pub live_objects: u64,
 }
 
+/// What a model counts for `simctl stats`, since hcasim started.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    /// WQEs that were copied to a BlueFlame page.
+    pub blueflame: u64,
+    /// WQEs that the card cut into TCP segments.
+    pub lso: u64,
+    /// Moves of a QP to its alternate path.
+    pub migrations: u64,
+}
+
 /// A model of an adapter. Calls never overlap. Each should return within about a millisecond,
 /// and leave further work to a timer with no delay.
 pub trait Device: Send {
@@ -82,6 +93,7 @@ pub trait Device: Send {
 pub struct Context<'a> {
     pub pci: &'a mut Function,
     pub dma: &'a Dma,
+    pub tally: &'a mut Tally,
     /// The time since hcasim started.
     pub now: Duration,
     pub(crate) violations: &'a Violations,

@@ -62,6 +62,7 @@ pub mod attribute {
     pub const RANDOM_TABLE: u16 = 0x1a;
     pub const MULTICAST_TABLE: u16 = 0x1b;
     pub const SM_INFO: u16 = 0x20;
+    pub const MELLANOX_PORT_INFO: u16 = 0xff90;
 
     pub fn name(attribute: u16) -> &'static str {
         match attribute {
@@ -146,19 +147,19 @@ impl Mad {
         self.get(MODIFIER) as u32
     }
 
-    /// The first 64 bytes of the attribute, which is all that any agent here uses.
+    /// The first 64 bytes of the attribute, which is all that any agent here reads.
     pub fn block(&self) -> Block {
         std::array::from_fn(|i| self.0[DATA + i])
     }
 
-    pub fn with_block(mut self, block: &Block) -> Self {
+    pub fn with_block(mut self, block: &[u8]) -> Self {
         self.0[DATA..][..block.len()].copy_from_slice(block);
         self
     }
 
     /// The answer to this request.
-    pub fn answer(&self, outcome: Result<Block, Refusal>) -> Self {
-        let mut answer = self.clone().with_block(&outcome.unwrap_or([0; 64]));
+    pub fn answer<const N: usize>(&self, outcome: Result<[u8; N], Refusal>) -> Self {
+        let mut answer = self.clone().with_block(&outcome.unwrap_or([0; N]));
         answer.set(METHOD, method::GET_RESPONSE);
         answer.set(STATUS, outcome.err().map_or(0, |refusal| refusal as u16));
         answer

@@ -10,6 +10,10 @@ type Constructor = fn(usize) -> Box<dyn Device>;
 
 const MODELS: &[(&str, Constructor)] = &[
     ("hermon", crate::mlx::hermon),
+    ("connectx2", crate::mlx::connectx2),
+    ("connectx3", crate::mlx::connectx3),
+    ("connectx3-pro", crate::mlx::connectx3_pro),
+    ("connectx3-vf", crate::mlx::virtual_function::create),
     ("arbel", crate::mlx::arbel),
     ("sinai", crate::mlx::sinai),
     ("amso1100", crate::amso::create),

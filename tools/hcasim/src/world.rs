@@ -3,7 +3,7 @@
 //! The adapters and the fabric together, and the order in which things happen to them.
 
 use crate::capture::{Capture, Medium};
-use crate::device::{Context, Device, Usage};
+use crate::device::{Context, Device, Tally, Usage};
 use crate::dma::Dma;
 use crate::ethernet::Segment;
 use crate::fabric::{Fabric, News};
@@ -17,6 +17,7 @@ pub struct Adapter {
     pub pci: Function,
     pub dma: Dma,
     pub violations: Violations,
+    pub tally: Tally,
     timers: Timers<u64>,
     pub mmio_reads: u64,
     pub mmio_writes: u64,
@@ -50,6 +51,7 @@ impl World {
                 device,
                 dma: Dma::new(violations.clone()),
                 violations,
+                tally: Tally::default(),
                 timers: Timers::default(),
                 mmio_reads: 0,
                 mmio_writes: 0,
@@ -91,6 +93,7 @@ impl World {
         let mut cx = Context {
             pci: &mut adapter.pci,
             dma: &adapter.dma,
+            tally: &mut adapter.tally,
             now: self.fabric.now,
             violations: &adapter.violations,
             timers: &mut adapter.timers,

@@ -13,6 +13,10 @@ HERMON = {"rust": ("ib_hermon", "ib_hermon"), "c": ("mlx4_ib", "mlx4_core")}
 ARBEL = {"rust": ("ib_arbel", "ib_arbel"), "c": ("ib_mthca", "ib_mthca")}
 DRIVERS = {
     "hermon": HERMON,
+    "connectx2": HERMON,
+    "connectx3": HERMON,
+    "connectx3-pro": HERMON,
+    "connectx3-vf": HERMON,
     "arbel": ARBEL,
     "sinai": ARBEL,
     "amso1100": {"rust": ("iw_amso1100", "iw_amso1100")},

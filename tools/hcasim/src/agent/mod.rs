@@ -6,24 +6,18 @@
 mod performance;
 mod port;
 pub mod port_info;
+pub mod speed;
 mod subnet;
 mod switch;
 mod traps;
 
-pub use performance::Counter;
+pub use performance::{Counter, CounterSet};
 pub use port::{Port, PortState};
 pub(crate) use switch::multicast_block;
 pub use switch::{Switch, TableKind};
 
 use crate::mad::{class, method, Mad, Refusal};
 use std::time::Duration;
-
-/// Bits of a mask of link speeds.
-pub mod speed {
-    pub const SDR: u8 = 1;
-    pub const DDR: u8 = 2;
-    pub const QDR: u8 = 4;
-}
 
 /// What a node is made of.
 #[derive(Clone, Debug)]
@@ -70,6 +64,7 @@ pub struct Agent {
     pub system_guid: u64,
     pub vendor_id: u32,
     pub description: [u8; 64],
+    pub counter_set: CounterSet,
     spec: NodeSpec,
     /// By number. Port 0 exists only on a switch.
     ports: Vec<Port>,
@@ -94,6 +89,7 @@ impl Agent {
             system_guid: guid,
             vendor_id: MELLANOX,
             description: padded(&spec.description),
+            counter_set: CounterSet::Extended,
             ports: (0..=spec.ports).map(port).collect(),
             spec,
             switch: None,
@@ -205,7 +201,7 @@ impl Agent {
                 self.manage_subnet(port, request, trusted)
             }
             method::GET | method::SET if request.class() == class::PERFORMANCE => {
-                self.manage_performance(port, request)
+                return Some(request.answer(self.manage_performance(port, request)));
             }
             method::GET | method::SET => Err(Refusal::BadAttribute),
             _ => Err(Refusal::BadMethod),

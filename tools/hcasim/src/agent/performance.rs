@@ -4,7 +4,7 @@
 
 use super::Agent;
 use crate::bits::Field;
-use crate::mad::{method, Block, Mad, Refusal};
+use crate::mad::{method, Mad, Refusal};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Counter {
@@ -18,9 +18,24 @@ pub enum Counter {
     ReceiveWords,
     TransmitPackets,
     ReceivePackets,
+    UnicastTransmitPackets,
+    UnicastReceivePackets,
+    MulticastTransmitPackets,
+    MulticastReceivePackets,
 }
 
-pub(super) type Counters = [u64; Counter::ReceivePackets as usize + 1];
+/// The counters that an agent has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CounterSet {
+    /// Only those of up to 32 bits.
+    Basic,
+    /// Also 64-bit counts of data and packets.
+    Extended,
+    /// Also 64-bit counts that tell unicast from multicast.
+    Full,
+}
+
+pub(super) type Counters = [u64; Counter::MulticastReceivePackets as usize + 1];
 
 const CLASS_PORT_INFO: u16 = 0x01;
 const PORT_COUNTERS: u16 = 0x12;
@@ -29,7 +44,7 @@ const PORT_COUNTERS_EXTENDED: u16 = 0x1d;
 const VERSIONS: Field = Field::bytes(0, 2);
 const CAPABILITY_MASK: Field = Field::bytes(2, 2);
 const RESPONSE_TIME: Field = Field::bits(59, 5);
-/// There are 64-bit counters, but none that tell unicast from multicast.
+const EXTENDED_WIDTH: u16 = 1 << 9;
 const EXTENDED_WIDTH_NO_IETF: u16 = 1 << 10;
 
 const PORT_SELECT: Field = Field::bytes(1, 1);
@@ -56,37 +71,53 @@ const EXTENDED: &Layout = &[
     (Counter::ReceiveWords, 1, Field::bytes(16, 8)),
     (Counter::TransmitPackets, 2, Field::bytes(24, 8)),
     (Counter::ReceivePackets, 3, Field::bytes(32, 8)),
+    (Counter::UnicastTransmitPackets, 4, Field::bytes(40, 8)),
+    (Counter::UnicastReceivePackets, 5, Field::bytes(48, 8)),
+    (Counter::MulticastTransmitPackets, 6, Field::bytes(56, 8)),
+    (Counter::MulticastReceivePackets, 7, Field::bytes(64, 8)),
 ];
+
+/// PortCountersExtended is longer than an SMP's attribute.
+type Attribute = [u8; 72];
 
 impl Agent {
     pub(super) fn manage_performance(
         &mut self,
         arrival: u8,
         request: &Mad,
-    ) -> Result<Block, Refusal> {
+    ) -> Result<Attribute, Refusal> {
+        let (capabilities, extended) = match self.counter_set {
+            CounterSet::Basic => (0, None),
+            CounterSet::Extended => (EXTENDED_WIDTH_NO_IETF, Some(&EXTENDED[..4])),
+            CounterSet::Full => (EXTENDED_WIDTH, Some(EXTENDED)),
+        };
         match request.attribute() {
             CLASS_PORT_INFO => {
-                let mut info = [0; 64];
+                let mut info = [0; size_of::<Attribute>()];
                 VERSIONS.set(&mut info, 0x0101u16);
-                CAPABILITY_MASK.set(&mut info, EXTENDED_WIDTH_NO_IETF);
+                CAPABILITY_MASK.set(&mut info, capabilities);
                 RESPONSE_TIME.set(&mut info, 18u8);
                 Ok(info)
             }
             PORT_COUNTERS => self.counters(arrival, request, BASIC),
-            PORT_COUNTERS_EXTENDED => self.counters(arrival, request, EXTENDED),
+            PORT_COUNTERS_EXTENDED => {
+                self.counters(arrival, request, extended.ok_or(Refusal::BadAttribute)?)
+            }
             _ => Err(Refusal::BadAttribute),
         }
     }
 
     /// Reads counters, which stop at their largest value. A Set first clears those that it selects.
-    fn counters(&mut self, arrival: u8, request: &Mad, layout: &Layout) -> Result<Block, Refusal> {
+    fn counters(
+        &mut self,
+        arrival: u8,
+        request: &Mad,
+        layout: &Layout,
+    ) -> Result<Attribute, Refusal> {
         let asked = request.block();
-        let number = match PORT_SELECT.get(&asked) {
-            0 => self.end_port(arrival),
-            named => self.existing_port(named as u32)?,
-        };
+        let number = self.named_port(arrival, PORT_SELECT.get(&asked) as u32)?;
         let counters = &mut self.port_mut(number).counters;
-        let mut block = [0; 64];
+        let mut block = [0; size_of::<Attribute>()];
         PORT_SELECT.copy(&asked, &mut block);
         COUNTER_SELECT.copy(&asked, &mut block);
         for &(counter, bit, field) in layout {

@@ -4,6 +4,7 @@
 
 use super::performance::{Counter, Counters};
 use super::port_info::*;
+use super::speed::Speeds;
 use super::NodeSpec;
 use crate::bits::Field;
 use crate::mad::{self, method, Block, Mad, Refusal};
@@ -50,6 +51,7 @@ pub struct Port {
     /// When M_Key protection lapses, unless the manager shows the key first.
     lease_ends: Option<Duration>,
     pub(super) counters: Counters,
+    pub speeds: Speeds,
 }
 
 impl Port {
@@ -61,9 +63,6 @@ impl Port {
             (WIDTH_ENABLED, WIDTH_1X | WIDTH_4X),
             (WIDTH_SUPPORTED, WIDTH_1X | WIDTH_4X),
             (WIDTH_ACTIVE, WIDTH_4X),
-            (SPEED_SUPPORTED, spec.speeds),
-            (SPEED_ENABLED, spec.speeds),
-            (SPEED_ACTIVE, super::speed::SDR),
             (STATE, PortState::Down as u8),
             (PHYSICAL_STATE, POLLING as u8),
             (LINK_DOWN_DEFAULT, POLLING as u8),
@@ -79,7 +78,7 @@ impl Port {
         initial
             .into_iter()
             .for_each(|(field, value)| field.set(&mut info, value));
-        Self {
+        let mut port = Self {
             info,
             open: false,
             has_lid: true,
@@ -89,7 +88,10 @@ impl Port {
             vl_arbitration: BTreeMap::new(),
             lease_ends: None,
             counters: Counters::default(),
-        }
+            speeds: Speeds::new(spec.speeds),
+        };
+        port.describe_speeds();
+        port
     }
 
     /// A switch's port 0 has no link, and is always up.
@@ -260,14 +262,10 @@ impl Port {
         }
     }
 
-    fn enabled_speeds(&self) -> u8 {
-        self.get(SPEED_ENABLED) as u8
-    }
-
     /// Brings the link up at the best of some speeds, or takes it down.
     pub(crate) fn set_link(&mut self, speeds: Option<u8>) {
         if let Some(speeds) = speeds {
-            self.put(SPEED_ACTIVE, 1u8 << speeds.ilog2());
+            self.run_at(speeds);
             self.put(STATE, PortState::Init as u8);
             self.put(PHYSICAL_STATE, LINK_UP);
             return;

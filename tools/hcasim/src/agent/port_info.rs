@@ -41,6 +41,9 @@ pub const CLIENT_REREGISTER: Field = Field::bits(408, 1);
 pub const SUBNET_TIMEOUT: Field = Field::bits(411, 5);
 pub const RESPONSE_TIME: Field = Field::bits(419, 5);
 pub const ERROR_THRESHOLDS: Field = Field::bytes(53, 1);
+pub const EXTENDED_SPEED_ACTIVE: Field = Field::bits(496, 4);
+pub const EXTENDED_SPEED_SUPPORTED: Field = Field::bits(500, 4);
+pub const EXTENDED_SPEED_ENABLED: Field = Field::bits(507, 5);
 
 /// What a Set changes on every port.
 pub(super) const LINK_SETTINGS: &[Field] =

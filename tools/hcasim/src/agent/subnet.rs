@@ -6,6 +6,9 @@ use super::{port_info, Agent, Change};
 use crate::bits::Field;
 use crate::mad::{attribute, method, Block, Mad, Refusal};
 
+/// The bit of PortInfo's modifier by which a manager says so.
+const KNOWS_EXTENDED_SPEEDS: u32 = 1 << 31;
+
 mod node_info {
     use super::Field;
 
@@ -73,6 +76,9 @@ impl Agent {
             (attribute::PKEY_TABLE, _) => self.pkey_table(port, modifier, new),
             (attribute::SL_TO_VL, _) => self.sl_to_vl(port, modifier, new),
             (attribute::VL_ARBITRATION, _) => self.vl_arbitration(port, modifier, new),
+            (attribute::MELLANOX_PORT_INFO, _) => {
+                self.port(self.named_port(port, modifier)?).vendor_info()
+            }
             (other, _) => {
                 let switch = self.switch.as_mut().ok_or(Refusal::BadAttribute)?;
                 switch.manage(other, modifier, new, self.spec.ports)
@@ -108,6 +114,14 @@ impl Agent {
         })
     }
 
+    /// The port with this number, where 0 stands for the one that answers.
+    pub(super) fn named_port(&self, arrival: u8, named: u32) -> Result<u8, Refusal> {
+        match named {
+            0 => Ok(self.end_port(arrival)),
+            _ => self.existing_port(named),
+        }
+    }
+
     fn guid_info(&mut self, port: u8, block: u32, new: Option<&Block>) -> Result<Block, Refusal> {
         let capacity = self.spec.guids.into();
         let port = self.port_mut(self.end_port(port));
@@ -124,11 +138,7 @@ impl Agent {
         new: Option<&Block>,
         trusted: bool,
     ) -> Result<Block, Refusal> {
-        // The top bit says that the manager understands extended speeds.
-        let number = match modifier & !(1 << 31) {
-            0 => self.end_port(arrival),
-            named => self.existing_port(named)?,
-        };
+        let number = self.named_port(arrival, modifier & !KNOWS_EXTENDED_SPEEDS)?;
         match new {
             Some(new) if number == 0 => self.ports[0].set_management_info(new)?,
             Some(new) => {
@@ -137,6 +147,9 @@ impl Agent {
                     self.changes.push(Change::Retrain(number));
                 } else if self.port(number).state() != before {
                     self.changes.push(Change::State(number));
+                }
+                if modifier & KNOWS_EXTENDED_SPEEDS != 0 {
+                    self.port_mut(number).enable_extended_speeds(new);
                 }
             }
             None => {}

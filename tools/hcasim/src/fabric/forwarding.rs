@@ -67,6 +67,14 @@ impl Fabric {
             return port.count(Counter::TransmitDiscards, 1);
         }
         port.count(Counter::TransmitPackets, 1);
+        port.count(
+            if packet.lrh.dlid.is_multicast() {
+                Counter::MulticastTransmitPackets
+            } else {
+                Counter::UnicastTransmitPackets
+            },
+            1,
+        );
         port.count(Counter::TransmitWords, packet.words());
         if self.happens(cable.loss) {
             return self.port_mut(cable.peer).count(Counter::ReceiveErrors, 1);
@@ -87,6 +95,14 @@ impl Fabric {
             return None;
         }
         port.count(Counter::ReceivePackets, 1);
+        port.count(
+            if packet.lrh.dlid.is_multicast() {
+                Counter::MulticastReceivePackets
+            } else {
+                Counter::UnicastReceivePackets
+            },
+            1,
+        );
         port.count(Counter::ReceiveWords, packet.words());
         let dlid = packet.lrh.dlid;
         let addressed = port.has_lid(dlid) || dlid.is_multicast() || dlid == Lid::PERMISSIVE;

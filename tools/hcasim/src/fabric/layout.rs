@@ -15,15 +15,25 @@ const SWITCH_DEVICE_ID: u16 = 0xbd36;
 /// Traps, SL-to-VL tables and a system image GUID.
 const CAPABILITIES: u32 = (1 << 3) | (1 << 6) | (1 << 11);
 
+/// The speeds of the switches and stand-in hosts: up to QDR, or to that of a faster adapter.
+fn plain_speeds(adapters: &[Option<NodeSpec>]) -> u8 {
+    adapters
+        .iter()
+        .flatten()
+        .fold(speed::up_to(speed::QDR), |speeds, spec| {
+            speeds | spec.speeds
+        })
+}
+
 /// A switch or a stand-in host.
-fn plain_node(ports: u8, device_id: u16, description: &str) -> NodeSpec {
+fn plain_node(ports: u8, device_id: u16, speeds: u8, description: &str) -> NodeSpec {
     NodeSpec {
         ports,
         device_id,
         revision: 0xa1,
         pkeys: 32,
         guids: 1,
-        speeds: speed::SDR | speed::DDR | speed::QDR,
+        speeds,
         capability_mask: CAPABILITIES,
         description: description.into(),
     }
@@ -34,8 +44,8 @@ fn adapter_agent(spec: NodeSpec, adapter: usize) -> Agent {
 }
 
 /// The agent for a node of a topology, or for the adapter that takes its place and its identity.
-fn agent_for(node: &fabric_files::Node, adapter: Option<(usize, &NodeSpec)>) -> Agent {
-    let plain = plain_node(node.port_count(), node.device_id, &node.description);
+fn agent_for(node: &fabric_files::Node, speeds: u8, adapter: Option<(usize, &NodeSpec)>) -> Agent {
+    let plain = plain_node(node.port_count(), node.device_id, speeds, &node.description);
     let mut agent = match (adapter, node.kind) {
         (Some((number, spec)), _) => adapter_agent(
             NodeSpec {
@@ -78,7 +88,12 @@ impl Fabric {
     pub fn one_switch(adapters: &[Option<NodeSpec>]) -> Result<Self> {
         let mut fabric = Self::new(adapters.len());
         let agent = Agent::switch(
-            plain_node(SWITCH_PORTS, SWITCH_DEVICE_ID, "hcasim switch"),
+            plain_node(
+                SWITCH_PORTS,
+                SWITCH_DEVICE_ID,
+                plain_speeds(adapters),
+                "hcasim switch",
+            ),
             SWITCH_GUID,
         );
         let mut socket = End {
@@ -104,6 +119,7 @@ impl Fabric {
     /// The fabric of a topology, with stand-ins for all hosts but those that become the adapters.
     pub fn from_topology(topology: &Topology, adapters: &[Option<NodeSpec>]) -> Result<Self> {
         let mut fabric = Self::new(adapters.len());
+        let speeds = plain_speeds(adapters);
         let adapters = adapters
             .iter()
             .enumerate()
@@ -116,7 +132,7 @@ impl Fabric {
                 .find(|(_, &place)| place == index)
                 .map(|(adapter, _)| adapter);
             fabric.add(
-                agent_for(node, adapter),
+                agent_for(node, speeds, adapter),
                 &node.name,
                 adapter.map(|(number, _)| number),
             );

@@ -15,7 +15,7 @@ mod tests;
 
 pub use census::Census;
 
-use crate::agent::{port_info, Agent, Change, Origin, PortState};
+use crate::agent::{Agent, Change, Origin, PortState};
 use crate::mad::Mad;
 use crate::packet::{Lid, Packet};
 use crate::timers::Timers;
@@ -137,8 +137,9 @@ impl Fabric {
 
     pub(crate) fn set_capability_mask(&mut self, node: NodeId, port: u8, mask: u32) {
         let end = End { node, port };
-        let changed = self.port(end).capability_mask() != mask;
-        self.port_mut(end).put(port_info::CAPABILITY_MASK, mask);
+        let old = self.port(end).capability_mask();
+        self.port_mut(end).set_capability_mask(mask);
+        let changed = self.port(end).capability_mask() != old;
         if changed && self.port(end).state() != PortState::Down {
             if let Some(trap) = self.agent_mut(node).capability_trap(port) {
                 self.tell(

@@ -6,11 +6,11 @@ use super::field::{bits, byte, half, Field, Narrow};
 use std::ops::Range;
 
 /// The IPoIB header, and the type in it that stands for IPv4.
-const IPOIB_HEADER: usize = 4;
-const IPV4_TYPE: [u8; 2] = [0x08, 0x00];
+pub const IPOIB_HEADER: usize = 4;
+pub const IPV4_TYPE: [u8; 2] = [0x08, 0x00];
 const SHORTEST_HEADER: usize = 20;
 const HEADER_WORDS: Field = bits(0, 27, 24);
-const TOTAL_LENGTH: Field = half(2);
+pub const TOTAL_LENGTH: Field = half(2);
 /// The flag for more fragments, and the offset.
 const FRAGMENT: Field = bits(4, 13, 0);
 const PROTOCOL: Field = byte(9);
@@ -68,7 +68,7 @@ fn sum(parts: &[&[u8]]) -> u16 {
 }
 
 /// Where the IPv4 header of a frame is, and where its data.
-fn locate(frame: &[u8]) -> Option<(Range<usize>, Range<usize>)> {
+pub fn locate(frame: &[u8]) -> Option<(Range<usize>, Range<usize>)> {
     let packet = frame
         .get(IPOIB_HEADER..)
         .filter(|packet| packet.len() >= SHORTEST_HEADER)?;
@@ -84,7 +84,7 @@ fn locate(frame: &[u8]) -> Option<(Range<usize>, Range<usize>)> {
 }
 
 /// The protocol of `data`, if that is a whole TCP or UDP segment.
-fn protocol(header: &[u8], data: &[u8]) -> Option<Protocol> {
+pub fn protocol(header: &[u8], data: &[u8]) -> Option<Protocol> {
     [Protocol::Tcp, Protocol::Udp]
         .into_iter()
         .find(|&protocol| {

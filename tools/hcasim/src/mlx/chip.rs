@@ -5,7 +5,7 @@
 use super::command::Command;
 use super::cq::{Completion, CqSetup};
 use super::eq::EqSetup;
-use super::error::Result;
+use super::error::{require, Result};
 use super::memory::{Pages, Ring, Tables};
 use super::multicast::Member;
 use super::qp::{QpLayout, Queues};
@@ -22,7 +22,7 @@ pub const CONTROL_BAR_SIZE: u64 = 1 << 20;
 pub const UAR_BAR: u8 = 2;
 const UAR_BAR_SIZE: u64 = 8 << 20;
 
-/// The size of a CQE and of an EQE.
+/// The size of a CQE and of an EQE. In a slot of twice this size, it is the second half.
 pub const LOG_ENTRY_SIZE: u8 = 5;
 pub type Entry = [u8; 1 << LOG_ENTRY_SIZE];
 
@@ -45,6 +45,35 @@ pub enum Ownership {
     HandedBack,
 }
 
+/// The families of chips, each with all the features of those before it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Generation {
+    InfiniHost,
+    ConnectX,
+    ConnectX2,
+    ConnectX3,
+}
+
+impl Card {
+    /// Whether the features that came with `generation` are there. Old firmware on a later ConnectX
+    /// has only those of the generation before.
+    pub(super) fn is_at_least(&self, generation: Generation) -> bool {
+        let own = self.chip.spec().generation;
+        own > generation
+            || own == generation && (own <= Generation::ConnectX || !self.faults.old_firmware)
+    }
+
+    /// Refuses a command that came with a later generation.
+    pub(super) fn check_generation(&self, generation: Generation) -> Result {
+        require!(
+            self.is_at_least(generation),
+            BadOpcode,
+            "this firmware lacks the command"
+        );
+        Ok(())
+    }
+}
+
 /// Major, minor and sub-minor.
 pub type Version = [u16; 3];
 
@@ -54,6 +83,8 @@ pub struct Spec {
     pub name: &'static str,
     pub board_id: &'static [u8; 16],
     pub device_id: u16,
+    pub revision: u8,
+    pub generation: Generation,
     pub firmware: Version,
     pub old_firmware: Version,
     pub firmware_pages: u64,
@@ -62,7 +93,7 @@ pub struct Spec {
     pub pkeys: u16,
     /// As PortInfo encodes it.
     pub mtu: u8,
-    /// As PortInfo:LinkSpeedSupported encodes them.
+    /// A mask of [`crate::agent::speed`]s.
     pub speeds: u8,
     pub msix_vectors: u16,
     /// Hermon's toggle, ownership register and flash semaphore.
@@ -103,8 +134,13 @@ impl Spec {
         Description {
             vendor: 0x15b3,
             device: self.device_id,
-            revision: 0xa0,
-            class: 0x0c_0600,
+            revision: self.revision,
+            // A network controller, or an InfiniBand one.
+            class: if self.generation == Generation::ConnectX3 {
+                0x02_8000
+            } else {
+                0x0c_0600
+            },
             bars: vec![
                 bar(CONTROL_BAR, CONTROL_BAR_SIZE, false),
                 bar(UAR_BAR, UAR_BAR_SIZE, true),
@@ -140,7 +176,7 @@ impl Spec {
         NodeSpec {
             ports: self.ports,
             device_id: self.device_id,
-            revision: 0xa0,
+            revision: self.revision.into(),
             pkeys: self.pkeys,
             guids: self.gids as u8,
             speeds: self.speeds,

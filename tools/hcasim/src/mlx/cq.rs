@@ -3,12 +3,15 @@
 //! Completion queues.
 
 use super::checksum::Findings;
-use super::chip::{Entry, Ownership};
+use super::chip::{Entry, Generation, Ownership};
 use super::command::Request;
+use super::counters::Diagnostic;
 use super::eq::{Event, Notice};
 use super::error::{refusal, require, violation, Result};
 use super::field::{bit, bits, byte, compose, number, word, Field, Narrow};
+use super::hermon::clock;
 use super::memory::{Access, Kind, Ring};
+use super::moderation::Moderation;
 use super::qp::Slot;
 use super::record::Record;
 use super::{Card, Hca};
@@ -80,6 +83,8 @@ pub enum Outcome<'a> {
 
 pub struct Completion<'a> {
     pub qp: u32,
+    /// The SRQ that a receive of XRC came from.
+    pub xrc_srq: Option<u32>,
     pub slot: Slot,
     pub outcome: Outcome<'a>,
 }
@@ -100,6 +105,9 @@ pub struct CqSetup {
     pub eq: u32,
     pub index_record: Record,
     pub arm_record: Record,
+    /// Each CQE carries the time.
+    pub stamped: bool,
+    pub moderation: Moderation,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -111,7 +119,7 @@ enum Arm {
 
 pub struct Cq {
     pub setup: CqSetup,
-    context: [u8; CONTEXT_SIZE],
+    pub context: [u8; CONTEXT_SIZE],
     producer: u32,
     /// The producer index just after the last solicited entry.
     solicited: Option<u32>,
@@ -132,7 +140,7 @@ impl Card {
         cq.ok_or_else(|| violation!(BadResourceState, "the hardware does not own CQ {number:#x}"))
     }
 
-    fn cq_mut(&mut self, number: u32) -> &mut Cq {
+    pub(super) fn cq_mut(&mut self, number: u32) -> &mut Cq {
         self.cqs
             .get_mut(&self.cq_index(number))
             .expect("the CQ was just looked up")
@@ -170,7 +178,7 @@ impl Card {
         for age in 1..=self.outstanding(cx, cq)?.min(ring.size()) {
             let entry = ring.entry(cx.dma, &self.memory, cq.producer.wrapping_sub(age))?;
             require!(
-                ENTRY_QP.u32(&entry) != qp,
+                ENTRY_QP.u32(&entry[ring.padding()..]) != qp,
                 "CQ {number:#x} still holds an entry from before the QP was reset"
             );
         }
@@ -192,27 +200,50 @@ impl Card {
         if !self.cq(number).is_ok_and(|cq| !cq.broken) {
             return false;
         }
-        let result = self.push(cx, number, self.chip.cqe(self, completion));
+        let mut entry = self.chip.cqe(self, completion);
+        if self.cq_mut(number).setup.stamped {
+            clock::stamp(cx, self, &mut entry);
+        }
+        let result = self.push(cx, number, entry);
         let written = self.settle(cx, format_args!("CQ {number:#x}"), result);
-        let cq = self.cq_mut(number);
         if written != Some(true) {
-            cq.broken = true;
-            self.raise(
-                cx,
-                Event::CqError {
-                    cq: number,
-                    overrun: written.is_some(),
-                },
-            );
+            self.break_cq(cx, number, written.is_some());
             return false;
         }
+        let cq = self.cq_mut(number);
         if completion.is_solicited() {
             cq.solicited = Some(cq.producer);
         }
         if cq.arm == Arm::Any || cq.arm == Arm::Solicited && completion.is_solicited() {
-            self.notify(cx, number);
+            let moderation = &mut cq.setup.moderation;
+            if !moderation.holds(cx, number, moderation.waiting + 1) {
+                self.notify(cx, number);
+            }
         }
         true
+    }
+
+    /// Stops a CQ for good, and says so.
+    pub(super) fn break_cq(&mut self, cx: &mut Context, number: u32, overrun: bool) {
+        self.cq_mut(number).broken = true;
+        if overrun {
+            self.counters.note(0, Diagnostic::CqOverrun);
+        }
+        self.raise(
+            cx,
+            Event::CqError {
+                cq: number,
+                overrun,
+            },
+        );
+    }
+
+    pub(super) fn lets_host_prepare_cqs(&self) -> bool {
+        self.is_at_least(if self.faults.new_firmware {
+            Generation::ConnectX
+        } else {
+            Generation::ConnectX3
+        })
     }
 
     /// False if the ring is full.
@@ -234,9 +265,10 @@ impl Card {
         Ok(true)
     }
 
-    fn notify(&mut self, cx: &mut Context, number: u32) {
+    pub(super) fn notify(&mut self, cx: &mut Context, number: u32) {
         let cq = self.cq_mut(number);
         cq.arm = Arm::No;
+        cq.setup.moderation.waiting = 0;
         cq.events += 1;
         let eq = cq.setup.eq;
         self.raise_on(cx, eq, Event::About(Notice::Completion, number));
@@ -277,7 +309,9 @@ impl Card {
             .is_some_and(|index| cq.producer.wrapping_sub(index) < unseen);
         let cq = self.cq_mut(number);
         cq.arm = cq.arm.max(arm);
-        if solicited || arm == Arm::Any && unseen > 0 {
+        if (solicited || arm == Arm::Any && unseen > 0)
+            && !cq.setup.moderation.holds(cx, number, unseen)
+        {
             self.notify(cx, number);
         }
         Ok(())
@@ -311,9 +345,7 @@ impl Hca {
         let (number, card) = (request.modifier, &mut self.card);
         let context: [u8; CONTEXT_SIZE] = request.inbox(cx)?;
         let ownership = card.chip.spec().ownership;
-        let prepared = request.variant == PREPARED_BY_HOST
-            && card.faults.new_firmware
-            && ownership == Ownership::Laps;
+        let prepared = request.variant == PREPARED_BY_HOST && card.lets_host_prepare_cqs();
         require!(
             request.variant == 0 || prepared,
             BadOpcode,
@@ -360,6 +392,12 @@ impl Hca {
             self.untidy(
                 cx,
                 format_args!("HW2SW_CQ {number:#x}: QP {qp:#x} still uses it"),
+            );
+        }
+        if let Some(srq) = self.card.srq_of_cq(number) {
+            self.untidy(
+                cx,
+                format_args!("HW2SW_CQ {number:#x}: SRQ {srq:#x} still uses it"),
             );
         }
         if self.card.faults.late_events {

@@ -27,9 +27,11 @@ const UNMAP: u32 = 1 << 31;
 #[derive(Clone, Copy)]
 pub enum Notice {
     Completion = 0x00,
+    Migrated = 0x01,
     Established = 0x02,
     Drained = 0x03,
     QpFatal = 0x05,
+    MigrationFailed = 0x07,
     InvalidRequest = 0x10,
     AccessError = 0x11,
     LastWqe = 0x13,
@@ -42,13 +44,15 @@ pub enum Event {
     CqError { cq: u32, overrun: bool },
     Port { port: u8, active: bool },
     Command { token: u16, status: u8, output: u64 },
+    Raw(Entry),
 }
 
-const EVENT_TYPE: Field = byte(1);
+pub const EVENT_TYPE: Field = byte(1);
 
 impl Event {
     fn entry(self) -> Entry {
         match self {
+            Self::Raw(entry) => entry,
             Self::About(notice, object) => {
                 compose(&[(EVENT_TYPE, notice as u64), (number(4), object.into())])
             }

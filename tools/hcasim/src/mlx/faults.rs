@@ -2,14 +2,16 @@
 
 //! Faults that `simctl fault` injects. They outlast a reset, so they can be set before a probe.
 
+use crate::agent::speed;
 use anyhow::{anyhow, bail, Result};
 use std::str::FromStr;
 use std::time::Duration;
 
 const NAMES: &str =
-    "clear, client, dead, early-fetch, fail-command, fatal-error, flash-busy, garbage-firmware, \
+    "clear, client, dead, early-fetch, ethernet, ethernet-cable, fail-command, fatal-error, \
+    flash-busy, garbage-firmware, \
     garbage-limits, gone, interface-revision, late-events, late-reset, new-firmware, \
-    no-interrupts, no-msix, old-firmware, owned, slow-commands, stuck-reset, trace";
+    no-interrupts, no-msix, old-firmware, owned, slow-commands, speed, stuck-reset, trace";
 
 /// What replaces the answer to a query.
 #[derive(Clone, Copy)]
@@ -69,8 +71,21 @@ impl Trigger {
     }
 }
 
+/// What a port of a ConnectX is.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Link {
+    #[default]
+    InfiniBand,
+    Ethernet,
+    /// It could be either, and senses Ethernet.
+    EthernetCable,
+}
+
 #[derive(Default)]
 pub struct Faults {
+    links: [Link; 2],
+    /// The best speed that the cables carry.
+    pub speed: Option<u8>,
     /// Waives the checks that iPXE's drivers do not meet.
     pub ipxe: bool,
     pub trace: bool,
@@ -110,6 +125,20 @@ fn number<T: FromStr>(argument: Option<&str>, what: &str) -> Result<T> {
 }
 
 impl Faults {
+    pub fn link(&self, port: u8) -> Link {
+        self.links[usize::from(port - 1)]
+    }
+
+    fn set_link(&mut self, port: Option<&str>, link: Link) -> Result<()> {
+        match port {
+            None => self.links.fill(link),
+            Some("1") => self.links[0] = link,
+            Some("2") => self.links[1] = link,
+            Some(_) => bail!("the ports are 1 and 2"),
+        }
+        Ok(())
+    }
+
     pub fn set(&mut self, name: &str, arguments: &[&str]) -> Result<()> {
         let first = arguments.first().copied();
         match name {
@@ -125,6 +154,8 @@ impl Faults {
             },
             "dead" => self.dies_at = Some(Trigger::parse(arguments)?),
             "early-fetch" => self.early_fetch = true,
+            "ethernet" => self.set_link(first, Link::Ethernet)?,
+            "ethernet-cable" => self.set_link(first, Link::EthernetCable)?,
             "fail-command" => self.fails_at = Some(Trigger::parse(arguments)?),
             "fatal-error" => self.fatal_error = true,
             "flash-busy" => {
@@ -145,6 +176,16 @@ impl Faults {
             "slow-commands" => {
                 let milliseconds: u32 = number(first, "milliseconds")?;
                 self.command_delay = Some(Duration::from_millis(milliseconds.into()));
+            }
+            "speed" => {
+                self.speed = Some(match first {
+                    Some("sdr") => speed::SDR,
+                    Some("ddr") => speed::DDR,
+                    Some("qdr") => speed::QDR,
+                    Some("fdr10") => speed::FDR10,
+                    Some("fdr") => speed::FDR,
+                    _ => bail!("the speeds are sdr, ddr, qdr, fdr10 and fdr"),
+                })
             }
             "stuck-reset" => self.stuck_reset = true,
             "trace" => self.trace = true,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Mellanox adapters: Hermon, the mem-free Arbel, and Sinai.
+//! Mellanox adapters: Hermon and the later ConnectX cards, the mem-free Arbel, and Sinai.
 //!
 //! Commands, context memory, queues and the transport are written once. A [`chip::Chip`] supplies
 //! the limits, layouts and doorbells that set one chip apart.
@@ -9,6 +9,7 @@ mod arbel;
 mod checksum;
 mod chip;
 mod command;
+mod counters;
 mod cq;
 mod doorbell;
 mod eq;
@@ -17,13 +18,17 @@ mod faults;
 mod field;
 mod hermon;
 mod memory;
+mod moderation;
 mod multicast;
+mod port_events;
 mod qp;
 mod record;
 mod registers;
 mod reset;
+mod segmentation;
 mod srq;
 mod timer;
+pub mod virtual_function;
 
 use crate::agent::{NodeSpec, PortState};
 use crate::device::{Context, Device, Usage};
@@ -34,7 +39,19 @@ use std::collections::BTreeMap;
 use timer::Timer;
 
 pub fn hermon(_adapter: usize) -> Box<dyn Device> {
-    Box::new(Hca::new(&hermon::Hermon))
+    Box::new(Hca::new(&hermon::HERMON))
+}
+
+pub fn connectx2(_adapter: usize) -> Box<dyn Device> {
+    Box::new(Hca::new(&hermon::CONNECTX2))
+}
+
+pub fn connectx3(_adapter: usize) -> Box<dyn Device> {
+    Box::new(Hca::new(&hermon::CONNECTX3))
+}
+
+pub fn connectx3_pro(_adapter: usize) -> Box<dyn Device> {
+    Box::new(Hca::new(&hermon::CONNECTX3_PRO))
 }
 
 pub fn arbel(_adapter: usize) -> Box<dyn Device> {
@@ -55,6 +72,7 @@ struct Card {
     cqs: BTreeMap<u32, cq::Cq>,
     srqs: BTreeMap<u32, srq::Srq>,
     groups: multicast::Groups,
+    counters: counters::Counters,
 }
 
 impl Card {
@@ -68,6 +86,7 @@ impl Card {
             cqs: BTreeMap::new(),
             srqs: BTreeMap::new(),
             groups: Default::default(),
+            counters: Default::default(),
         }
     }
 }
@@ -161,6 +180,7 @@ impl Device for Hca {
             Timer::ResetBegins => self.begin_reset(cx),
             Timer::ResetEnds => self.end_reset(cx),
             Timer::Command => self.run_delayed_command(cx),
+            Timer::Moderation(cq) => self.card.end_moderation(cx, cq),
             Timer::Work(qp) => self.with_qp(cx, qp, |engine| engine.run()),
             Timer::Retry(qp) => self.with_qp(cx, qp, |engine| engine.retry()),
         }

@@ -6,6 +6,7 @@ use super::chip::UAR_BAR;
 use super::command::REGISTER_SIZE;
 use super::error::{require, violation, Result};
 use super::field::{bit, Field};
+use super::hermon::clock;
 use super::Hca;
 use crate::device::Context;
 
@@ -47,6 +48,10 @@ impl Hca {
             COMMAND..COMMAND_END => self.register.read((offset - COMMAND) as usize),
             OWNERSHIP if handshakes => self.claim(cx).into(),
             FLASH_SEMAPHORE if handshakes => self.lock_flash().into(),
+            clock::HIGH if clock::exists(&self.card) => {
+                (clock::cycles(cx, &self.card) >> 32) as u32
+            }
+            clock::LOW if clock::exists(&self.card) => clock::cycles(cx, &self.card) as u32,
             ERROR_BUFFER..ERROR_BUFFER_END if self.card.faults.fatal_error => {
                 0xdead_0000 | offset as u32
             }

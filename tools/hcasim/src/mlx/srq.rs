@@ -4,7 +4,7 @@
 
 use super::command::Request;
 use super::eq::{Event, Notice};
-use super::error::{require, violation, Result};
+use super::error::{refusal, require, violation, Result};
 use super::field::{bits, half, Field};
 use super::memory::{Access, Kind, Ring};
 use super::qp::{Receive, Slot};
@@ -23,6 +23,17 @@ pub struct SrqSetup {
     pub ring: Ring,
     pub record: Record,
     pub pd: u32,
+    /// The XRC domain, and the CQ that only an SRQ for XRC has.
+    pub domain: u32,
+    pub cq: Option<u32>,
+}
+
+/// The SRQ that an XRC request names.
+#[derive(Clone, Copy)]
+pub struct XrcTarget {
+    pub srq: u32,
+    pub pd: u32,
+    pub cq: u32,
 }
 
 pub struct Srq {
@@ -46,13 +57,37 @@ impl Card {
         })
     }
 
+    pub(super) fn srq_of_cq(&self, cq: u32) -> Option<u32> {
+        let found = self.srqs.iter().find(|(_, srq)| srq.setup.cq == Some(cq));
+        found.map(|(&number, _)| number)
+    }
+
+    pub(super) fn xrc_target(&self, srq: u32, domain: u32) -> Result<XrcTarget> {
+        let found = self
+            .srqs
+            .get(&srq)
+            .filter(|found| found.setup.domain == domain);
+        let Srq { setup, .. } = found
+            .ok_or_else(|| refusal!(BadParameter, "XRC domain {domain} has no SRQ {srq:#x}"))?;
+        let cq = setup
+            .cq
+            .ok_or_else(|| violation!("SRQ {srq:#x} is in an XRC domain, but has no CQ"))?;
+        Ok(XrcTarget {
+            srq,
+            pd: setup.pd,
+            cq,
+        })
+    }
+
     pub(super) fn take_from_srq(
         &mut self,
         cx: &mut Context,
         number: u32,
     ) -> Result<Option<Receive>> {
         let &mut Srq {
-            setup: SrqSetup { ring, record, pd },
+            setup: SrqSetup {
+                ring, record, pd, ..
+            },
             head,
             consumed,
             limit,

@@ -15,18 +15,21 @@ pub enum Timer {
     Work(u32),
     /// This QP has waited long enough for an acknowledgement, or after an RNR NAK.
     Retry(u32),
+    /// This CQ has held back its event for long enough.
+    Moderation(u32),
 }
 
 impl Timer {
     fn token(self) -> u64 {
-        let (kind, qp) = match self {
+        let (kind, queue) = match self {
             Self::ResetBegins => (0, 0),
             Self::ResetEnds => (1, 0),
             Self::Command => (2, 0),
             Self::Work(qp) => (3, qp),
             Self::Retry(qp) => (4, qp),
+            Self::Moderation(cq) => (5, cq),
         };
-        (kind << 32) | u64::from(qp)
+        (kind << 32) | u64::from(queue)
     }
 
     pub fn from_token(token: u64) -> Self {
@@ -35,7 +38,8 @@ impl Timer {
             1 => Self::ResetEnds,
             2 => Self::Command,
             3 => Self::Work(token as u32),
-            _ => Self::Retry(token as u32),
+            4 => Self::Retry(token as u32),
+            _ => Self::Moderation(token as u32),
         }
     }
 

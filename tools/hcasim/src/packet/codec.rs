@@ -126,8 +126,10 @@ impl Packet {
     fn transport_length(&self) -> usize {
         let extended = [
             (self.deth.is_some(), 8),
+            (self.xrc_srq.is_some(), 4),
             (self.reth.is_some(), 16),
             (self.atomic.is_some(), 28),
+            (self.atomic.is_some_and(|atomic| atomic.masks.is_some()), 16),
             (self.aeth.is_some(), 4),
             (self.atomic_ack.is_some(), 8),
             (self.immediate.is_some(), 4),
@@ -190,6 +192,7 @@ impl Packet {
             bytes.extend(deth.qkey.to_be_bytes());
             bytes.extend(deth.source_qp.to_be_bytes());
         }
+        bytes.extend(self.xrc_srq.into_iter().flat_map(u32::to_be_bytes));
         if let Some(reth) = self.reth {
             bytes.extend(reth.address.to_be_bytes());
             bytes.extend(reth.rkey.to_be_bytes());
@@ -200,6 +203,13 @@ impl Packet {
             bytes.extend(atomic.rkey.to_be_bytes());
             bytes.extend(atomic.swap_or_add.to_be_bytes());
             bytes.extend(atomic.compare.to_be_bytes());
+            bytes.extend(
+                atomic
+                    .masks
+                    .into_iter()
+                    .flatten()
+                    .flat_map(u64::to_be_bytes),
+            );
         }
         if let Some(aeth) = self.aeth {
             bytes.push(aeth.syndrome);

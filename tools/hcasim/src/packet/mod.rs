@@ -55,6 +55,7 @@ pub enum Transport {
     Rc = 0,
     Uc = 1,
     Ud = 3,
+    Xrc = 5,
 }
 
 /// The low five bits of an opcode.
@@ -84,6 +85,9 @@ pub enum Operation {
     FetchAdd = 0x14,
     SendLastInvalidate = 0x16,
     SendOnlyInvalidate = 0x17,
+    /// The specification has no masked atomics, so these two opcodes are the model's choice.
+    MaskedCompareSwap = 0x18,
+    MaskedFetchAdd = 0x19,
 }
 
 /// Base transport header.
@@ -120,7 +124,10 @@ pub struct AtomicEth {
     pub address: u64,
     pub rkey: u32,
     pub swap_or_add: u64,
+    /// In a masked addition, the bits whose carry is lost.
     pub compare: u64,
+    /// The bits that a masked swap replaces, and those that it compares.
+    pub masks: Option<[u64; 2]>,
 }
 
 /// Acknowledgement extended transport header.
@@ -137,6 +144,8 @@ pub struct Packet {
     pub grh: Option<Grh>,
     pub bth: Bth,
     pub deth: Option<Deth>,
+    /// The SRQ that an XRC request is for.
+    pub xrc_srq: Option<u32>,
     pub reth: Option<Reth>,
     pub atomic: Option<AtomicEth>,
     pub aeth: Option<Aeth>,

@@ -7,7 +7,9 @@ mod send_queue;
 
 pub use commands::COMMANDS;
 
-use super::chip::{Chip, Entry, Ownership, Quota, Spec, LOG_ENTRY_SIZE, PAGE_SHIFT, PAGE_SIZE};
+use super::chip::{
+    Chip, Entry, Generation, Ownership, Quota, Spec, LOG_ENTRY_SIZE, PAGE_SHIFT, PAGE_SIZE,
+};
 use super::command::Command;
 use super::cq::{self, Completion, CqSetup, Outcome, JUNK_LENGTH};
 use super::doorbell::{locate, CQ_DOORBELL};
@@ -29,6 +31,8 @@ const MEM_FREE: Spec = Spec {
     name: "MT25218 InfiniHostEx Mellanox Technologies",
     board_id: b"MT_0150000001\0\0\0",
     device_id: 0x6282,
+    revision: 0xa0,
+    generation: Generation::InfiniHost,
     firmware: [5, 3, 0],
     old_firmware: [5, 1, 400],
     firmware_pages: 1284,
@@ -117,6 +121,7 @@ static QP_LAYOUT: QpLayout = QpLayout {
     alternate_path: 0x40..0x60,
     service_level: bits(0x2c, 31, 28),
     rnr_retries: RNR_RETRIES,
+    counter: None,
     to_ready_to_receive: &[],
     options: &[(11, PORT), (15, RNR_RETRIES)],
 };
@@ -237,6 +242,8 @@ impl Chip for Arbel {
             eq: cq::EQ.u32(context),
             index_record: record(0x34, RecordKind::CqIndex),
             arm_record: record(0x38, RecordKind::CqArm),
+            stamped: false,
+            moderation: Default::default(),
         })
     }
 
@@ -337,6 +344,8 @@ impl Chip for Arbel {
                 queue,
             },
             pd,
+            domain: 0,
+            cq: None,
         })
     }
 

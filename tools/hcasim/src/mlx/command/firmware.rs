@@ -72,7 +72,7 @@ impl Hca {
         Ok(())
     }
 
-    pub(super) fn run_fw(&mut self, _: &mut Context, _: &mut Request) -> Result {
+    pub(super) fn run_fw(&mut self, cx: &mut Context, _: &mut Request) -> Result {
         let (given, needed) = (self.firmware.area, self.card.chip.spec().firmware_pages);
         require!(
             self.firmware.stage == Stage::Halted,
@@ -86,6 +86,7 @@ impl Hca {
         );
         self.firmware.stage = Stage::Running;
         self.board.upset = false;
+        cx.agent_mut().counter_set = self.card.port_counters();
         Ok(())
     }
 

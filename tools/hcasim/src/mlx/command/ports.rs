@@ -3,10 +3,11 @@
 //! Ports, and the way to their management agents.
 
 use super::Request;
-use crate::agent::{Origin, PortState};
+use crate::agent::{speed, Origin, PortState};
 use crate::device::Context;
 use crate::mad::Mad;
 use crate::mlx::error::{refusal, require, Error, Result};
+use crate::mlx::faults::Link;
 use crate::mlx::field::{byte, half, Field};
 use crate::mlx::Hca;
 
@@ -35,7 +36,9 @@ impl Hca {
     pub(in crate::mlx) fn open_port(&mut self, cx: &mut Context, request: &Request) -> Result {
         let port = self.port(request)?;
         self.firmware.open_ports.insert(port);
-        cx.set_port_open(port, true);
+        let faults = &self.card.faults;
+        cx.agent_mut().port_mut(port).speeds.possible = faults.speed.map_or(u8::MAX, speed::up_to);
+        cx.set_port_open(port, faults.link(port) == Link::InfiniBand);
         Ok(())
     }
 
@@ -73,7 +76,8 @@ impl Hca {
         let origin = Origin {
             check_m_key: request.variant & IGNORE_M_KEY == 0,
         };
-        let answer = cx.process_mad(port, &Mad(request.inbox(cx)?), origin);
+        let mad = Mad(request.inbox(cx)?);
+        let answer = self.card.manage(cx, port, &mad, origin);
         let Mad(mut answer) =
             answer.ok_or_else(|| refusal!(BadPacket, "the agent drops this MAD"))?;
         // Hermon reports a speed that means nothing for a link that is down.

@@ -16,9 +16,9 @@ use crate::mlx::{Card, Hca};
 pub const REPORT_SIZE: usize = 0x100;
 type Report = [u8; REPORT_SIZE];
 
-/// RC, UC, UD, SRQs, IPoIB checksums, the two key violation counters, atomics, the check of an
-/// address vector's port, and UD multicast.
-const SHARED_FEATURES: u64 = 0b111 | (0b11 << 6) | (0b11 << 8) | (1 << 18) | (0b11 << 20);
+/// RC, UC, UD, SRQs, IPoIB checksums, the two key violation counters, path migration, atomics, the
+/// check of an address vector's port, and UD multicast.
+const SHARED_FEATURES: u64 = 0b111 | (0b11 << 6) | (0b11 << 8) | (0b11 << 17) | (0b11 << 20);
 
 fn log(value: impl Into<u64>) -> u64 {
     value.into().ilog2().into()

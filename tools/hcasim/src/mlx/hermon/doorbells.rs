@@ -70,6 +70,7 @@ pub fn write(hca: &mut Hca, cx: &mut Context, offset: u64, data: &[u8]) -> Resul
         else {
             return Ok(());
         };
+        cx.tally.blueflame += 1;
         return hca.ring_send(cx, uar, QP.u32(&wqe), |queue, cx, card| {
             queue.announce(cx, card, &wqe)
         });

@@ -1,86 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Hermon (ConnectX, MT25408).
+//! Hermon (ConnectX, MT25408), and ConnectX-2 and ConnectX-3, which extend it.
 
+mod capabilities;
+mod cards;
+pub mod clock;
 mod commands;
 mod doorbells;
+mod ports;
 mod send_queue;
 
+pub use cards::{CONNECTX2, CONNECTX3, CONNECTX3_PRO, HERMON};
 pub use commands::COMMANDS;
 pub use doorbells::BlueFlame;
 
 use super::checksum::Protocol;
-use super::chip::{Chip, Entry, Ownership, Quota, Spec, LOG_ENTRY_SIZE, PAGE_SHIFT};
+use super::chip::{Chip, Entry, Spec, LOG_ENTRY_SIZE, PAGE_SHIFT};
 use super::command::Command;
 use super::cq::{self, Completion, CqSetup, Outcome, JUNK_LENGTH};
 use super::eq::EqSetup;
 use super::error::{require, violation, Result};
 use super::field::{bit, bits, byte, compose, fill, half, number, quad, word, Field, Narrow};
 use super::memory::{Access, Kind, Pages, Ring, Space, Tables};
+use super::moderation::Moderation;
 use super::multicast::{Member, MEMBERS};
 use super::qp::{self, QpLayout, Queues, ReceiveQueue};
 use super::record::Record;
 use super::srq::{self, SrqSetup};
 use super::{Card, Hca};
-use crate::agent::speed;
 use crate::device::Context;
 use crate::packet::Operation;
-use send_queue::OwnedQueue;
-
-static SPEC: Spec = Spec {
-    name: "MT25408 ConnectX Mellanox Technologies",
-    board_id: b"MT_04A0110001\0\0\0",
-    device_id: 0x6340,
-    firmware: [2, 9, 1000],
-    old_firmware: [2, 0, 0],
-    firmware_pages: 1539,
-    ports: 2,
-    gids: 128,
-    pkeys: 128,
-    mtu: 5,
-    speeds: speed::SDR,
-    msix_vectors: 256,
-    handshakes: true,
-    ownership: Ownership::Laps,
-    index_mask: 0xff_ffff,
-    max_icm: 1 << 42,
-    qps: Quota {
-        max: 1 << 24,
-        reserved: 64,
-        entry_size: 256,
-    },
-    srqs: Quota {
-        max: 1 << 23,
-        reserved: 64,
-        entry_size: 128,
-    },
-    cqs: Quota {
-        max: 1 << 24,
-        reserved: 128,
-        entry_size: 64,
-    },
-    eqs: Quota {
-        max: 512,
-        reserved: 4,
-        entry_size: 64,
-    },
-    mpts: Quota {
-        max: 1 << 24,
-        reserved: 256,
-        entry_size: 64,
-    },
-    reserved_mtts: 16,
-    reserved_pds: 4,
-    reserved_uars: 2,
-    uars: 1024,
-    first_uar: 128,
-    max_wqes: 1 << 14,
-    max_cqes: 1 << 22,
-    max_sges: 32,
-    max_send_wqe: 1008,
-    max_receive_wqe: 512,
-    reserved_lkey: Some(0x8000),
-};
+use cards::SPEC;
+use send_queue::{NoQueue, OwnedQueue};
 
 /// The entries of the tables that go with the contexts.
 const RESPONDER_ENTRY: u64 = 32;
@@ -89,8 +40,11 @@ const ALTERNATE_ENTRY: u64 = 64;
 const CMPT_ENTRY: u64 = 64;
 const CMPTS_PER_KIND: u64 = 1 << 24;
 const EQS_PER_UAR: u32 = 4;
+/// A QP in a reserved XRC domain is in none.
+const RESERVED_DOMAINS: u32 = 4;
 
 const SCHEDULE_QUEUE: Field = byte(0x38);
+const COUNTER: Field = byte(0x1c);
 const RNR_RETRIES: Field = bits(0x70, 15, 13);
 
 static QP_LAYOUT: QpLayout = QpLayout {
@@ -99,11 +53,12 @@ static QP_LAYOUT: QpLayout = QpLayout {
     alternate_path: 0x44..0x70,
     service_level: bits(0x38, 29, 26),
     rnr_retries: RNR_RETRIES,
+    counter: Some(COUNTER),
     to_ready_to_receive: &[SCHEDULE_QUEUE],
-    options: &[(13, RNR_RETRIES), (16, SCHEDULE_QUEUE)],
+    options: &[(13, RNR_RETRIES), (16, SCHEDULE_QUEUE), (20, COUNTER)],
 };
 
-pub struct Hermon;
+pub struct Hermon(&'static Spec);
 
 impl Hermon {
     /// The pages of a ring, from the 8 bytes at `offset` in its context.
@@ -115,20 +70,20 @@ impl Hermon {
     }
 
     /// The ring of a CQ or EQ, whose contexts describe it alike.
-    fn entry_ring(&self, card: &Card, context: &[u8]) -> Result<Ring> {
+    fn entry_ring(&self, card: &Card, context: &[u8], wide: bool) -> Result<Ring> {
         const FIRST_ENTRY: Field = bits(0x08, 11, 5);
         Ok(Ring {
             space: self.space(card, context, 0x18)?,
             start: FIRST_ENTRY.get(context) << LOG_ENTRY_SIZE,
             log_size: cq::LOG_SIZE.u8(context),
-            log_stride: LOG_ENTRY_SIZE,
+            log_stride: LOG_ENTRY_SIZE + u8::from(wide),
         })
     }
 }
 
 impl Chip for Hermon {
     fn spec(&self) -> &'static Spec {
-        &SPEC
+        self.0
     }
 
     fn commands(&self) -> &'static [Command] {
@@ -143,7 +98,9 @@ impl Chip for Hermon {
             VERSION.get(mailbox) == 2,
             "the version in the first byte is not 2"
         );
-        let mut tables = Tables::parse(&SPEC, mailbox, 1 << LOG_HASH_SIZE.u32(mailbox))?;
+        let mailbox = &capabilities::with_eq_count(card, mailbox)?;
+        let mut tables = Tables::parse(self.0, mailbox, 1 << LOG_HASH_SIZE.u32(mailbox))?;
+        capabilities::enable(card, mailbox, &mut tables)?;
         tables.add_companion(
             "alternate path",
             Kind::Qp,
@@ -200,24 +157,30 @@ impl Chip for Hermon {
             "the doorbell of this EQ is in UAR {uar}, which is reserved"
         );
         Ok(EqSetup {
-            ring: self.entry_ring(card, context)?,
+            ring: self.entry_ring(card, context, card.memory.tables.wide_eqes)?,
             vector: VECTOR.u16(context),
         })
     }
 
     fn cq(&self, card: &Card, _: u32, context: &[u8]) -> Result<CqSetup> {
-        let records = quad(0x38).get(context);
+        let (records, stamped) = (quad(0x38).get(context), bit(0, 19).is_set(context));
+        require!(
+            !stamped || clock::exists(card),
+            "this firmware has no time stamps"
+        );
         Ok(CqSetup {
-            ring: self.entry_ring(card, context)?,
+            ring: self.entry_ring(card, context, card.memory.tables.wide_cqes)?,
             uar: card.check_uar(cq::UAR.u32(context))?,
             eq: cq::EQ.u32(context),
             index_record: Record::word(records, 8)?,
             arm_record: Record::Word(records + 4),
+            stamped,
+            moderation: Moderation::parse(context),
         })
     }
 
     fn resized_cq(&self, card: &Card, _: &Ring, context: &[u8]) -> Result<Ring> {
-        self.entry_ring(card, context)
+        self.entry_ring(card, context, card.memory.tables.wide_cqes)
     }
 
     fn cqe(&self, _: &Card, completion: &Completion) -> Entry {
@@ -276,6 +239,9 @@ impl Chip for Hermon {
             }
         };
         fill(&mut entry, &fields);
+        if let Some(srq) = completion.xrc_srq {
+            number(0x08).set(&mut entry, srq);
+        }
         entry
     }
 
@@ -297,7 +263,21 @@ impl Chip for Hermon {
             log_size: srq::LOG_SIZE.u8(context),
             log_stride,
         };
+        let (domain, cq) = (
+            half(0x06).u32(context),
+            Some(number(0x08).u32(context)).filter(|&cq| cq != 0),
+        );
+        if let Some(cq) = cq {
+            card.cq(cq)?;
+            require!(
+                domain >= RESERVED_DOMAINS,
+                BadResource,
+                "XRC domain {domain} is reserved"
+            );
+        }
         Ok(SrqSetup {
+            domain,
+            cq,
             ring,
             record: Record::word(quad(0x28).get(context), 4)?,
             pd: card.check_pd(number(0x18).u32(context))?,
@@ -327,7 +307,11 @@ impl Chip for Hermon {
             log_stride: stride.u8(context) + 4,
         };
         let mut send = ring(qp::SEND_RING);
-        let receive = if qp::USES_SRQ.is_set(context) {
+        let domain = Some(half(0x9a).u32(context))
+            .filter(|&domain| domain >= RESERVED_DOMAINS && qp::is_xrc(context));
+        let receive = if qp::is_xrc(context) {
+            ReceiveQueue::Domain(domain)
+        } else if qp::USES_SRQ.is_set(context) {
             ReceiveQueue::Shared(qp::SRQ.u32(context))
         } else {
             // The ring with the larger stride comes first.
@@ -359,12 +343,15 @@ impl Chip for Hermon {
             }
         };
         Ok(Queues {
-            send: Box::new(OwnedQueue::new(
-                cx,
-                card,
-                send,
-                !NO_PREFETCH.is_set(context),
-            )?),
+            send: match domain {
+                Some(_) => Box::new(NoQueue),
+                None => Box::new(OwnedQueue::new(
+                    cx,
+                    card,
+                    send,
+                    !NO_PREFETCH.is_set(context),
+                )?),
+            },
             receive,
             records: Vec::new(),
             signals_all: false,

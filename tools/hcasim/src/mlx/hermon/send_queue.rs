@@ -159,3 +159,20 @@ impl SendQueue for OwnedQueue {
         LINE
     }
 }
+
+/// The target of XRC sends nothing. mlx4 gives it a ring all the same, which it does not prepare.
+pub struct NoQueue;
+
+impl SendQueue for NoQueue {
+    fn capacity(&self) -> u32 {
+        0
+    }
+
+    fn announce(&mut self, _: &Context, _: &Card, _: &[u8]) -> Result {
+        Ok(())
+    }
+
+    fn fetch(&mut self, _: &Context, _: &Card) -> Result<Option<RawWqe>> {
+        Ok(None)
+    }
+}

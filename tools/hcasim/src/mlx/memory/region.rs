@@ -72,6 +72,8 @@ pub struct Region {
     pub(super) pages: Option<Pages>,
     /// Where `start` lies in the pages, or on the bus.
     pub(super) first_byte: u64,
+    /// The QP that bound a window of type 2, and alone may use it.
+    pub(super) qp: Option<u32>,
     /// The windows bound to this region.
     pub(super) windows: u32,
 }
@@ -87,6 +89,10 @@ impl Region {
         require!(
             !tables.mirrored_keys || (rotated >> 3) & 1 == (rotated >> 23) & 1,
             "in fast-key mode, bit 23 of the key field {rotated:#x} must repeat bit 3"
+        );
+        require!(
+            IS_REGION.is_set(entry) || tables.windows,
+            "INIT_HCA has not enabled memory windows"
         );
         let valid = STATUS.u8(entry) != STATUS_FREE;
         let start = START.get(entry);
@@ -129,6 +135,7 @@ impl Region {
             },
             pages,
             first_byte,
+            qp: None,
             windows: 0,
         })
     }

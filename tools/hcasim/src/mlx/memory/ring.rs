@@ -103,6 +103,11 @@ impl Ring {
             .write(dma, data)
     }
 
+    /// The bytes of a slot that come before its CQE or EQE.
+    pub fn padding(&self) -> usize {
+        self.stride() as usize - size_of::<Entry>()
+    }
+
     /// Makes a CQ or EQ look empty to a driver that will next read entry `first`.
     pub fn prepare(&self, dma: &Dma, memory: &Memory, ownership: Ownership, first: u32) -> Result {
         if ownership == Ownership::HandedBack {
@@ -110,10 +115,10 @@ impl Ring {
         }
         let per_page = ((PAGE_SIZE / self.stride()) as u32).min(self.size());
         for start in (0..self.size()).step_by(per_page as usize) {
-            let mut page = vec![BLANK; per_page as usize * size_of::<Entry>()];
-            for (slot, entry) in (start..).zip(page.chunks_mut(size_of::<Entry>())) {
+            let mut page = vec![BLANK; per_page as usize * self.stride() as usize];
+            for (slot, bytes) in (start..).zip(page.chunks_mut(self.stride() as usize)) {
                 let next_use = first.wrapping_add(slot.wrapping_sub(first) % self.size());
-                OWNER.set(entry, !self.lap(next_use));
+                OWNER.set(&mut bytes[self.padding()..], !self.lap(next_use));
             }
             self.write(dma, memory, self.address(start), &page)?;
         }
@@ -153,7 +158,7 @@ impl Ring {
             Ownership::Laps => OWNER.set(&mut entry, self.lap(index)),
             Ownership::HandedBack => self.check_handed_back(dma, memory, index)?,
         }
-        let address = self.address(index);
+        let address = self.address(index).wrapping_add(self.padding() as u64);
         self.write(dma, memory, address, &entry[..LAST_WORD])?;
         self.write(
             dma,

@@ -102,6 +102,12 @@ pub struct Tables {
     /// Sinai's faster keys.
     pub mirrored_keys: bool,
     pub checksums: Option<Offload>,
+    /// Slots of 64 bytes.
+    pub wide_cqes: bool,
+    pub wide_eqes: bool,
+    pub interface_counters: bool,
+    /// Memory windows are enabled.
+    pub windows: bool,
 }
 
 impl Tables {

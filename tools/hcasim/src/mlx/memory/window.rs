@@ -17,6 +17,7 @@ const REGISTER_KEY: Field = word(0x04);
 const REGISTER_LIST: Field = quad(0x08);
 const REGISTER_PAGE_SHIFT: Field = word(0x24);
 const LIST_ALIGNMENT: u64 = 64;
+const BIND_TYPE_2: Field = bit(0x04, 31);
 const BIND_ZERO_BASED: Field = bit(0x04, 30);
 const BIND_KEY: Field = word(0x08);
 const BIND_REGION: Field = word(0x0c);
@@ -48,11 +49,27 @@ impl Regions {
 }
 
 impl Memory {
-    pub fn change_key(&mut self, dma: &Dma, pd: u32, change: &KeyChange) -> Result {
+    pub fn change_key(&mut self, dma: &Dma, pd: u32, qp: u32, change: &KeyChange) -> Result {
         match change {
             KeyChange::Register(segment) => self.register(dma, pd, segment),
-            KeyChange::Bind(segment) => self.bind(pd, segment),
+            KeyChange::Bind(segment) => self.bind(pd, qp, segment),
             KeyChange::Invalidate(segment) => self.invalidate(INVALIDATE_KEY.u32(segment), pd),
+        }
+    }
+
+    /// Checks that a key is not that of a window which belongs to another QP.
+    pub fn check_reachable(&self, key: u32, qp: u32) -> Result {
+        match self
+            .regions
+            .live
+            .get(&self.key_index(key))
+            .and_then(|region| region.qp)
+        {
+            Some(owner) if owner != qp => Err(refusal!(
+                BadParameter,
+                "key {key:#x} is bound to QP {owner:#x}"
+            )),
+            _ => Ok(()),
         }
     }
 
@@ -118,11 +135,15 @@ impl Memory {
         Ok(())
     }
 
-    fn bind(&mut self, pd: u32, segment: &[u8]) -> Result {
+    fn bind(&mut self, pd: u32, qp: u32, segment: &[u8]) -> Result {
         let key = BIND_KEY.u32(segment);
         let (index, window) = self.entry_for(key, pd)?;
         let type_2 = match window.role {
-            Role::Window { type_2, .. } if !(type_2 && window.valid) => type_2,
+            Role::Window { type_2, .. }
+                if type_2 == BIND_TYPE_2.is_set(segment) && !(type_2 && window.valid) =>
+            {
+                type_2
+            }
             _ => {
                 return Err(refusal!(
                     BadParameter,
@@ -152,6 +173,7 @@ impl Memory {
             },
             length,
             first_byte: region.position(address),
+            qp: type_2.then_some(qp),
             windows: 0,
             ..region
         };

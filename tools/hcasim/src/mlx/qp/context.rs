@@ -3,8 +3,10 @@
 //! The QP context. The chips agree on most of it.
 
 use super::Engine;
+use crate::mlx::chip::Generation;
 use crate::mlx::error::{violation, Result};
 use crate::mlx::field::{bit, bits, byte, half, number, word, Field, Narrow};
+use crate::mlx::Card;
 use crate::packet::{Bth, Gid, Grh, Lid, Lrh, Packet, Transport};
 use std::ops::Range;
 
@@ -12,6 +14,7 @@ pub const CONTEXT_SIZE: usize = 0x100;
 
 pub const STATE: Field = bits(0x00, 31, 28);
 const SERVICE: Field = bits(0x00, 19, 16);
+const SERVICE_XRC: u8 = 6;
 pub const MIGRATION: Field = bits(0x00, 12, 11);
 pub const MTU: Field = bits(0x08, 31, 29);
 pub const LOG_MAX_MESSAGE: Field = bits(0x08, 28, 24);
@@ -43,6 +46,8 @@ pub struct QpLayout {
     pub alternate_path: Range<usize>,
     pub service_level: Field,
     pub rnr_retries: Field,
+    /// The index of the interface counter.
+    pub counter: Option<Field>,
     /// What INIT2RTR takes besides the fields that the chips share.
     pub to_ready_to_receive: &'static [Field],
     /// The fields of this chip's own optional parameters, each with its bit in the mask.
@@ -72,6 +77,7 @@ pub enum Service {
     Rc,
     Uc,
     Ud,
+    Xrc,
     /// QP0 or QP1, whose driver builds the headers.
     Management {
         qp: u32,
@@ -79,12 +85,17 @@ pub enum Service {
     },
 }
 
+pub fn is_xrc(context: &[u8]) -> bool {
+    SERVICE.u8(context) == SERVICE_XRC
+}
+
 impl Service {
-    pub fn parse(context: &[u8], special: Option<(u32, u8)>) -> Result<Self> {
+    pub fn parse(card: &Card, context: &[u8], special: Option<(u32, u8)>) -> Result<Self> {
         match (SERVICE.u8(context), special) {
             (0, None) => Ok(Self::Rc),
             (1, None) => Ok(Self::Uc),
             (3, None) => Ok(Self::Ud),
+            (SERVICE_XRC, None) if card.is_at_least(Generation::ConnectX) => Ok(Self::Xrc),
             (7, Some((qp, port))) => Ok(Self::Management { qp, port }),
             (7, None) => Err(violation!(
                 "the MLX transport is for the QPs that CONF_SPECIAL_QP named"
@@ -96,10 +107,19 @@ impl Service {
         }
     }
 
+    pub fn is_reliable(self) -> bool {
+        matches!(self, Self::Rc | Self::Xrc)
+    }
+
+    pub fn is_connected(self) -> bool {
+        self.is_reliable() || self == Self::Uc
+    }
+
     pub fn transport(self) -> Transport {
         match self {
             Self::Rc => Transport::Rc,
             Self::Uc => Transport::Uc,
+            Self::Xrc => Transport::Xrc,
             Self::Ud | Self::Management { .. } => Transport::Ud,
         }
     }
@@ -183,7 +203,7 @@ impl Engine<'_, '_> {
             grh,
             bth: Bth {
                 transport,
-                migrated: true,
+                migrated: self.has_migrated(),
                 pkey: self.pkey(),
                 dest_qp,
                 ..Bth::default()

@@ -5,6 +5,7 @@
 use super::context::{Service, QKEY, VECTOR_PD, VECTOR_PORT, VECTOR_SL};
 use super::wqe::{Action, Work};
 use super::Engine;
+use crate::mlx::counters::Diagnostic;
 use crate::mlx::error::{refusal, require, violation, Result};
 use crate::mlx::field::{bit, half, Field, Narrow};
 use crate::packet::{Deth, Operation, Packet, GRH_SIZE, MANAGEMENT_VL};
@@ -27,6 +28,7 @@ impl Engine<'_, '_> {
                 qkey,
                 immediate,
                 checksums,
+                ..
             } => (vector, *qp, *qkey, *immediate, *checksums),
             Action::Raw(control) => return self.raw_packet(control, &payload),
             _ => unreachable!("a datagram QP sends nothing else"),
@@ -103,6 +105,7 @@ impl Engine<'_, '_> {
             return self.cx.agent_mut().port_mut(port).count_bad_qkey();
         }
         let Some(receive) = self.take_receive() else {
+            self.note(Diagnostic::DatagramDropped);
             return self.card.trace(format_args!(
                 "QP {:#x}: no receive for a datagram",
                 self.qp.number

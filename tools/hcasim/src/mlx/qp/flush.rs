@@ -2,7 +2,6 @@
 
 //! The error states, and the flushing of WQEs.
 
-use super::context::Service;
 use super::{Engine, ReceiveQueue, State};
 use crate::mlx::cq::{Outcome, Syndrome};
 use crate::mlx::eq::Notice;
@@ -23,7 +22,7 @@ impl Engine<'_, '_> {
         // The state changes first, so that a driver that sees the CQE finds it so.
         self.qp.state = State::SendError;
         self.flush_sends(Some((position, syndrome)));
-        if self.qp.service == Service::Rc {
+        if self.qp.service.is_reliable() {
             self.enter_error();
         }
     }

@@ -2,10 +2,12 @@
 
 //! Queue pairs, and the transport that serves them.
 
+mod atomic;
 mod buffer;
 mod context;
 mod datagram;
 mod flush;
+mod migration;
 mod modify;
 mod receive;
 mod replies;
@@ -14,16 +16,20 @@ mod responder;
 mod responses;
 mod wqe;
 
-pub use context::{QpLayout, RECEIVE_RING, SEND_RING, SRQ, UAR, USES_SRQ, VECTOR_IS_GLOBAL};
+pub use context::{
+    is_xrc, QpLayout, RECEIVE_RING, SEND_RING, SRQ, UAR, USES_SRQ, VECTOR_IS_GLOBAL,
+};
 pub use receive::{Receive, ReceiveQueue};
 pub use wqe::{RawWqe, SendQueue, Slot};
 
+use super::counters::{Diagnostic, Direction};
 use super::cq::{Completion, Outcome};
 use super::eq::{Event, Notice};
 use super::error::{require, violation, Error, Result};
 use super::field::Narrow;
 use super::memory::Kind;
 use super::record::Record;
+use super::srq::XrcTarget;
 use super::timer::Timer;
 use super::{Card, Hca};
 use crate::device::Context;
@@ -164,14 +170,45 @@ impl Engine<'_, '_> {
             .raise(self.cx, Event::About(notice, self.qp.number));
     }
 
+    fn note(&mut self, diagnostic: Diagnostic) {
+        let port = self.port();
+        self.card.counters.note(port, diagnostic);
+    }
+
+    fn note_packet(&mut self, direction: Direction, packet: &Packet) {
+        if let Some(counter) = self
+            .layout()
+            .counter
+            .filter(|_| self.card.memory.tables.interface_counters)
+        {
+            let index = counter.u8(&self.qp.context);
+            self.card.counters.note_packet(index, direction, packet);
+        }
+    }
+
+    fn send(&mut self, packet: Packet) {
+        self.note_packet(Direction::Out, &packet);
+        self.cx.send(self.port(), packet);
+    }
+
     fn complete(&mut self, slot: Slot, outcome: Outcome) {
+        self.complete_for(None, slot, outcome);
+    }
+
+    /// A receive of XRC completes in the CQ of its SRQ.
+    fn complete_for(&mut self, xrc: Option<XrcTarget>, slot: Slot, outcome: Outcome) {
+        if let Some(diagnostic) = Diagnostic::of(&outcome) {
+            self.note(diagnostic);
+        }
         let sent = matches!(outcome, Outcome::Sent { .. } | Outcome::SendFailed(_));
-        let cq = if sent { SEND_CQ } else { RECEIVE_CQ }.u32(&self.qp.context);
+        let own = self.get(if sent { SEND_CQ } else { RECEIVE_CQ });
+        let cq = xrc.map_or(own, |target| target.cq);
         if sent {
             self.qp.requester.reported = slot.counter.wrapping_add(1);
         }
         let completion = Completion {
             qp: self.qp.number,
+            xrc_srq: xrc.map(|target| target.srq),
             slot,
             outcome,
         };

@@ -3,6 +3,7 @@
 //! The commands that move a QP from state to state.
 
 use super::context::*;
+use super::migration::{migrated, ARMED, MIGRATED, REARM};
 use super::requester::Requester;
 use super::{Engine, Qp, ReceiveQueue, State, PSN_MASK};
 use crate::device::Context;
@@ -116,7 +117,7 @@ impl Hca {
         );
         self.card.memory.admit(Kind::Qp, index)?;
         self.check_port(self.card.chip.qp_port(&context))?;
-        let service = Service::parse(&context, self.qps.special_role(index))?;
+        let service = Service::parse(&self.card, &context, self.qps.special_role(index))?;
         let card = &mut self.card;
         card.check_pd(card.chip.qp_layout().pd.u32(&context))?;
         card.check_uar(UAR.u32(&context))?;
@@ -162,13 +163,16 @@ impl Hca {
         if qp.state != from {
             return Err(refusal!(BadQpState, "the QP is in state {:?}", qp.state));
         }
-        let mut context = qp.context;
-        update(
-            self.card.chip.qp_layout(),
-            &mut context,
-            &request.inbox::<MAILBOX_SIZE>(cx)?,
-            from,
-            to,
+        let (layout, mut context) = (self.card.chip.qp_layout(), qp.context);
+        let mailbox = request.inbox::<MAILBOX_SIZE>(cx)?;
+        update(layout, &mut context, &mailbox, from, to);
+        if (OPTIONS.get(&mailbox) >> OPTION_ALTERNATE_PATH) & 1 != 0 {
+            self.check_port(self.card.chip.qp_port(&migrated(layout, &context)))?;
+        }
+        let migration = MIGRATION.u32(&context);
+        require!(
+            [ARMED, REARM, MIGRATED].contains(&migration),
+            "there is no migration state {migration}"
         );
         self.check_port(self.card.chip.qp_port(&context))?;
         let mtu = MTU.u8(&context);
@@ -177,7 +181,11 @@ impl Hca {
             "the card has no MTU with the code {mtu}"
         );
         self.with_qp(cx, index, |engine| {
+            let moves = engine.is_armed() && migration == MIGRATED;
             engine.qp.context = context;
+            if moves {
+                engine.migrate();
+            }
             engine.qp.reports_drained = request.modifier & REPORT_DRAINED != 0;
             engine.enter(to);
         });

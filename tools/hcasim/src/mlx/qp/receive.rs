@@ -5,12 +5,14 @@
 use super::buffer::{Buffer, Segment, UNIT};
 use super::context::{Service, VECTOR_DLID};
 use super::{Engine, Slot, State};
+use crate::mlx::counters::Direction;
 use crate::mlx::cq::{Arrival, Outcome, Syndrome};
 use crate::mlx::eq::Notice;
 use crate::mlx::error::{require, Result};
 use crate::mlx::field::{word, Field, Narrow};
 use crate::mlx::memory::Ring;
 use crate::mlx::record::Record;
+use crate::mlx::srq::XrcTarget;
 use crate::mlx::Card;
 use crate::packet::Packet;
 
@@ -27,11 +29,14 @@ pub enum ReceiveQueue {
         header: usize,
     },
     Shared(u32),
+    /// XRC: each request names an SRQ in this domain. A QP that only sends has none.
+    Domain(Option<u32>),
 }
 
 pub struct Receive {
     pub(super) slot: Slot,
     pub(super) buffer: Buffer,
+    xrc: Option<XrcTarget>,
 }
 
 impl Receive {
@@ -47,6 +52,7 @@ impl Receive {
         );
         Ok(Self {
             slot,
+            xrc: None,
             buffer: Buffer {
                 pd,
                 segments: entries.map(Segment::memory).collect(),
@@ -59,6 +65,16 @@ impl Engine<'_, '_> {
     fn fetch_receive(&mut self) -> Result<Option<Receive>> {
         let (ring, record, header) = match self.qp.queues.receive {
             ReceiveQueue::Shared(srq) => return self.card.take_from_srq(self.cx, srq),
+            ReceiveQueue::Domain(_) => {
+                let Some(target) = self.qp.responder.xrc else {
+                    return Ok(None);
+                };
+                let receive = self.card.take_from_srq(self.cx, target.srq)?;
+                return Ok(receive.map(|receive| Receive {
+                    xrc: Some(target),
+                    ..receive
+                }));
+            }
             ReceiveQueue::Own {
                 ring,
                 record,
@@ -134,17 +150,18 @@ impl Engine<'_, '_> {
                 .filter(|_| self.qp.service == Service::Ud)
                 .and_then(|offload| offload.examine(&packet.payload)),
         };
-        self.complete(receive.slot, Outcome::Received(arrival));
+        self.complete_for(receive.xrc, receive.slot, Outcome::Received(arrival));
     }
 
-    pub(super) fn fail_receive(&mut self, Receive { slot, .. }: Receive, syndrome: Syndrome) {
+    pub(super) fn fail_receive(&mut self, Receive { slot, xrc, .. }: Receive, syndrome: Syndrome) {
         let last_slot = match self.qp.queues.receive {
             ReceiveQueue::Own { ring, .. } if slot.counter % ring.size() == ring.size() - 1 => {
                 Some(ring.start as u32)
             }
             _ => None,
         };
-        self.complete(
+        self.complete_for(
+            xrc,
             slot,
             Outcome::ReceiveFailed {
                 syndrome,
@@ -174,21 +191,25 @@ impl Engine<'_, '_> {
                 .grh
                 .is_none_or(|grh| self.cx.agent().port(port).has_gid(&grh.dgid));
         if matches!(self.qp.state, State::Init | State::Error)
-            || port != self.port()
             || packet.bth.transport != service.transport()
             || packet.is_smp() != matches!(service, Service::Management { qp: 0, .. })
             || !for_this_port
+            || service.is_connected() && !self.follow_peer(port, packet)
+            || port != self.port()
         {
             return;
         }
         if !self.admits_pkey(packet.bth.pkey) {
             return self.cx.agent_mut().port_mut(port).count_bad_pkey();
         }
+        self.note_packet(Direction::In, packet);
         match service {
             Service::Ud | Service::Management { .. } => self.receive_datagram(packet),
             _ if packet.lrh.slid.0 != VECTOR_DLID.u16(self.primary_path()) => {}
-            Service::Rc if super::responses::is_response(packet) => self.take_response(packet),
-            Service::Rc | Service::Uc => self.take_request(packet),
+            Service::Rc | Service::Xrc if super::responses::is_response(packet) => {
+                self.take_response(packet)
+            }
+            Service::Rc | Service::Uc | Service::Xrc => self.take_request(packet),
         }
     }
 }

@@ -39,7 +39,7 @@ pub enum Body {
     /// The value that an atomic found.
     Original(u64),
     /// What is left of a read.
-    Data { rest: Reth, first: bool },
+    Data { rest: Reth, pd: u32, first: bool },
 }
 
 pub struct Reply {
@@ -87,9 +87,9 @@ impl Engine<'_, '_> {
                 (packet.bth.operation, packet.atomic_ack) =
                     (Operation::AtomicAcknowledge, Some(value));
             }
-            Body::Data { rest, first } => {
+            Body::Data { rest, pd, first } => {
                 let length = u64::from(rest.length).min(self.mtu());
-                let data = self.remote(rest.rkey, Access::RemoteRead, rest.address, length);
+                let data = self.remote(rest.rkey, pd, Access::RemoteRead, rest.address, length);
                 let Ok(payload) = data
                     .and_then(|extents| extents.read(self.cx.dma))
                     .inspect_err(|error| self.report(error))
@@ -111,7 +111,11 @@ impl Engine<'_, '_> {
                     (choose(READ_RESPONSES, first, last), payload);
                 packet.aeth = packet.aeth.filter(|_| first || last);
                 if !last {
-                    let body = Body::Data { rest, first: false };
+                    let body = Body::Data {
+                        rest,
+                        pd,
+                        first: false,
+                    };
                     self.qp.responder.replies.push_front(Reply {
                         psn: (psn + 1) & PSN_MASK,
                         msn,
@@ -120,6 +124,6 @@ impl Engine<'_, '_> {
                 }
             }
         }
-        self.cx.send(self.port(), packet);
+        self.send(packet);
     }
 }

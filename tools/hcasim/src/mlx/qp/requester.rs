@@ -2,7 +2,7 @@
 
 //! The requester: turns send WQEs into packets.
 
-use super::context::{Service, LOG_READS_OUT};
+use super::context::LOG_READS_OUT;
 use super::wqe::{Action, RawWqe, Work};
 use super::{Engine, State, BURST, PSN_MASK};
 use crate::mlx::cq::{Outcome, Syndrome};
@@ -122,6 +122,12 @@ impl Engine<'_, '_> {
         })
     }
 
+    /// The bytes of a WQE's buffer that each of its packets takes.
+    fn share(&self, work: &Work) -> u64 {
+        work.segmentation()
+            .map_or(self.mtu(), |segmentation| segmentation.size)
+    }
+
     /// Starts the next WQE. False if there is none, or it must wait.
     fn start_next(&mut self) -> bool {
         if self.qp.state != State::ReadyToSend {
@@ -138,9 +144,13 @@ impl Engine<'_, '_> {
         };
         let packets = match work.action {
             Action::Local(_) | Action::Fail(_) => 0,
-            Action::Send { .. } | Action::Write { .. } | Action::Read(_) => {
-                work.buffer.length().div_ceil(self.mtu()).max(1)
-            }
+            Action::Send { .. }
+            | Action::Write { .. }
+            | Action::Read(_)
+            | Action::Datagram {
+                segmentation: Some(_),
+                ..
+            } => work.buffer.length().div_ceil(self.share(&work)).max(1),
             _ => 1,
         };
         let max_reads = 1 << self.get(LOG_READS_OUT);
@@ -156,6 +166,7 @@ impl Engine<'_, '_> {
             self.do_locally(work);
             return true;
         }
+        self.cx.tally.lso += u64::from(work.segmentation().is_some());
         requester.reads += u32::from(work.awaits_data());
         let first = requester.assigned;
         requester.assigned += packets;
@@ -173,7 +184,7 @@ impl Engine<'_, '_> {
             Action::Local(Some(change)) => self
                 .card
                 .memory
-                .change_key(self.cx.dma, pd, change)
+                .change_key(self.cx.dma, pd, self.qp.number, change)
                 .err()
                 .map(|error| {
                     self.report(&error);
@@ -214,27 +225,36 @@ impl Engine<'_, '_> {
         let (first, last) = (sequence == packets.start, sequence + 1 == packets.end);
         let (psn, offset) = (
             sequence as u32 & PSN_MASK,
-            (sequence - packets.start) * self.mtu(),
+            (sequence - packets.start) * self.share(work),
         );
         let rest = work.buffer.length() - offset;
         let payload = match work.awaits_data() {
             true => Ok(Vec::new()),
-            false => self.gather(&work.buffer, offset, if last { rest } else { self.mtu() }),
+            false => self.gather(
+                &work.buffer,
+                offset,
+                if last { rest } else { self.share(work) },
+            ),
         };
         let payload = payload.map_err(|error| (Syndrome::LocalProtection, error))?;
-        if !matches!(self.qp.service, Service::Rc | Service::Uc) {
+        if !self.qp.service.is_connected() {
+            let payload = match work.segmentation() {
+                Some(segmentation) => segmentation.frame(sequence - packets.start, last, &payload),
+                None => payload,
+            };
             return self
                 .datagram(work, psn, payload)
                 .map_err(|error| (Syndrome::LocalOperation, error));
         }
         let mut packet = Packet {
             payload,
+            xrc_srq: work.xrc_srq,
             ..self.to_peer()
         };
         packet.bth.psn = psn;
         packet.bth.operation = choose(opcodes(&work.action), first, last);
         packet.bth.ack_request =
-            self.qp.service == Service::Rc && (last || sequence % ACK_INTERVAL == 0);
+            self.qp.service.is_reliable() && (last || sequence % ACK_INTERVAL == 0);
         let reth = |address: u64, rkey| Reth {
             address: address.wrapping_add(offset),
             rkey,
@@ -288,9 +308,9 @@ impl Engine<'_, '_> {
         if packet.lrh.dlid.is_multicast() {
             self.looped.push((port, packet.clone()));
         }
-        self.cx.send(port, packet);
+        self.send(packet);
         self.qp.requester.next = after;
-        if self.qp.service != Service::Rc {
+        if !self.qp.service.is_reliable() {
             self.retire(after);
         }
     }

@@ -1,21 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The responder of RC and UC: carries out the requests that arrive.
+//! The responder of RC, UC and XRC: carries out the requests that arrive.
 
-use super::context::{Service, ALLOWS_ATOMIC, ALLOWS_READ, ALLOWS_WRITE, RNR_TIMER};
+use super::atomic::{self, is_atomic, ATOMIC_SIZE};
+use super::context::{ALLOWS_ATOMIC, ALLOWS_READ, ALLOWS_WRITE, RNR_TIMER};
 use super::replies::{Body, Nak, Reply, NAK, PLAIN_ACK, RNR_NAK};
-use super::{Engine, Receive, State, BURST, PSN_MASK};
+use super::{Engine, Receive, ReceiveQueue, State, BURST, PSN_MASK};
+use crate::mlx::chip::Generation;
+use crate::mlx::counters::Diagnostic;
 use crate::mlx::cq::Syndrome;
 use crate::mlx::eq::Notice;
 use crate::mlx::error::{Error, Result};
 use crate::mlx::field::Field;
 use crate::mlx::memory::{Access, Extents};
+use crate::mlx::srq::XrcTarget;
 use crate::packet::{Operation, Packet, Reth};
 use std::collections::VecDeque;
 
 /// The results of atomics that are kept for requests that come again.
 const ATOMICS_KEPT: usize = 128;
-const ATOMIC_SIZE: u64 = 8;
 
 /// A message of which more is to come, and the bytes of it so far.
 #[derive(Clone, Copy)]
@@ -35,6 +38,8 @@ pub struct Responder {
     pub replies: VecDeque<Reply>,
     /// The receive queue is beyond repair, and is not read again.
     pub jammed: bool,
+    /// The SRQ that the last request of XRC named.
+    pub xrc: Option<XrcTarget>,
     partial: Option<Partial>,
     /// The expected packet has been asked for, so later ones are dropped in silence.
     nak_sent: bool,
@@ -69,9 +74,27 @@ fn bounds(operation: Operation) -> (bool, bool) {
 }
 
 impl Engine<'_, '_> {
+    /// The PD that the keys of a request must be in. For XRC, it is that of the SRQ.
+    fn request_pd(&self) -> u32 {
+        self.qp.responder.xrc.map_or(self.pd(), |target| target.pd)
+    }
+
+    fn find_xrc_target(&mut self, packet: &Packet) -> Verdict {
+        if let ReceiveQueue::Domain(domain) = self.qp.queues.receive {
+            let (srq, domain) = packet.xrc_srq.zip(domain).ok_or(INVALID)?;
+            let target = self
+                .card
+                .xrc_target(srq, domain)
+                .inspect_err(|error| self.report(error));
+            self.qp.responder.xrc = Some(target.or(Err(INVALID))?);
+        }
+        Ok(())
+    }
+
     pub(super) fn remote(
         &self,
         key: u32,
+        pd: u32,
         access: Access,
         address: u64,
         length: u64,
@@ -81,7 +104,7 @@ impl Engine<'_, '_> {
             _ => self
                 .card
                 .memory
-                .resolve(self.cx.dma, key, self.pd(), access, address, length),
+                .resolve(self.cx.dma, key, pd, access, address, length),
         }
     }
 
@@ -105,11 +128,11 @@ impl Engine<'_, '_> {
             return Err(INVALID);
         }
         if length > 0 {
-            let checked = self
-                .card
-                .memory
-                .check(rkey, self.pd(), access, address, length.into());
-            checked.map_err(|error| self.denied(error))?;
+            let memory = &self.card.memory;
+            let checked = memory.check(rkey, self.request_pd(), access, address, length.into());
+            checked
+                .and_then(|_| memory.check_reachable(rkey, self.qp.number))
+                .map_err(|error| self.denied(error))?;
         }
         Ok(())
     }
@@ -124,7 +147,7 @@ impl Engine<'_, '_> {
                 Nak::Operation
             }));
         }
-        let (length, pd) = (offset + packet.payload.len() as u64, self.pd());
+        let (length, pd) = (offset + packet.payload.len() as u64, self.request_pd());
         let invalidated = packet
             .invalidate
             .map_or(Ok(()), |key| self.card.memory.invalidate(key, pd));
@@ -148,6 +171,7 @@ impl Engine<'_, '_> {
         }
         let extents = self.remote(
             target.rkey,
+            self.request_pd(),
             Access::RemoteWrite,
             target.address.wrapping_add(offset),
             length,
@@ -171,7 +195,14 @@ impl Engine<'_, '_> {
     fn take_read(&mut self, packet: &Packet) -> Verdict<u32> {
         let rest = packet.reth.ok_or(INVALID)?;
         self.authorize(ALLOWS_READ, Access::RemoteRead, rest)?;
-        self.reply(packet.bth.psn, Body::Data { rest, first: true });
+        self.reply(
+            packet.bth.psn,
+            Body::Data {
+                rest,
+                pd: self.request_pd(),
+                first: true,
+            },
+        );
         Ok(rest.length.div_ceil(self.mtu() as u32).max(1))
     }
 
@@ -187,13 +218,17 @@ impl Engine<'_, '_> {
         };
         self.authorize(ALLOWS_ATOMIC, Access::Atomic, target)?;
         let update = || -> Result<u64> {
-            let extents = self.remote(target.rkey, Access::Atomic, target.address, ATOMIC_SIZE)?;
+            let extents = self.remote(
+                target.rkey,
+                self.request_pd(),
+                Access::Atomic,
+                target.address,
+                ATOMIC_SIZE,
+            )?;
             let original =
                 u64::from_le_bytes(extents.read(self.cx.dma)?.try_into().unwrap_or_default());
-            let value = match packet.bth.operation {
-                Operation::FetchAdd => original.wrapping_add(request.swap_or_add),
-                _ if original == request.compare => request.swap_or_add,
-                _ => return Ok(original),
+            let Some(value) = atomic::apply(packet.bth.operation, &request, original) else {
+                return Ok(original);
             };
             extents
                 .write(self.cx.dma, &value.to_le_bytes())
@@ -218,10 +253,15 @@ impl Engine<'_, '_> {
         if first != partial.is_none() || length > self.mtu() || !last && length < self.mtu() {
             return Err(INVALID);
         }
-        let reliable = self.qp.service == Service::Rc;
+        let reliable = self.qp.service.is_reliable();
         match (packet.bth.operation, partial) {
             (ReadRequest, _) if reliable => return self.take_read(packet),
             (CompareSwap | FetchAdd, _) if reliable => return self.take_atomic(packet).map(|()| 1),
+            (MaskedCompareSwap | MaskedFetchAdd, _)
+                if reliable && self.card.is_at_least(Generation::ConnectX) =>
+            {
+                return self.take_atomic(packet).map(|()| 1)
+            }
             (WriteFirst | WriteOnly | WriteOnlyImmediate, _) => {
                 let target = packet.reth.ok_or(INVALID)?;
                 self.authorize(ALLOWS_WRITE, Access::RemoteWrite, target)?;
@@ -255,7 +295,7 @@ impl Engine<'_, '_> {
         let (psn, responder) = (packet.bth.psn, &self.qp.responder);
         match packet.bth.operation {
             Operation::ReadRequest => drop(self.take_read(packet)?),
-            Operation::CompareSwap | Operation::FetchAdd => {
+            operation if is_atomic(operation) => {
                 let &(_, original) = responder
                     .atomics
                     .iter()
@@ -284,9 +324,16 @@ impl Engine<'_, '_> {
     fn take_reliable(&mut self, packet: &Packet) {
         let (psn, expected) = (packet.bth.psn, self.qp.responder.expected);
         let verdict = match psn.wrapping_sub(expected) & PSN_MASK {
-            0 => self.take_in_order(packet),
-            ahead if ahead > PSN_MASK / 2 => self.repeat(packet),
+            0 => self
+                .find_xrc_target(packet)
+                .and_then(|()| self.take_in_order(packet)),
+            ahead if ahead > PSN_MASK / 2 => {
+                self.note(Diagnostic::Duplicate);
+                self.find_xrc_target(packet)
+                    .and_then(|()| self.repeat(packet))
+            }
             _ => {
+                self.note(Diagnostic::OutOfSequence);
                 if !std::mem::replace(&mut self.qp.responder.nak_sent, true) {
                     self.reply(expected, Body::Syndrome(NAK | Nak::Sequence as u8));
                 }
@@ -296,6 +343,7 @@ impl Engine<'_, '_> {
         let (nak, notice) = match verdict {
             Ok(()) => return self.send_replies(BURST),
             Err(Refusal::NotReady) => {
+                self.note(Diagnostic::RnrNakSent);
                 self.qp.responder.nak_sent = true;
                 self.reply(psn, Body::Syndrome(RNR_NAK | self.get(RNR_TIMER) as u8));
                 return self.send_replies(BURST);
@@ -304,6 +352,11 @@ impl Engine<'_, '_> {
             Err(Refusal::Request(nak)) => (nak, Some(Notice::InvalidRequest)),
             Err(Refusal::Receive(nak)) => (nak, None),
         };
+        match nak {
+            Nak::Access => self.note(Diagnostic::AccessDeniedToPeer),
+            Nak::InvalidRequest => self.note(Diagnostic::InvalidRequestReceived),
+            Nak::Sequence | Nak::Operation => {}
+        }
         self.reply(psn, Body::Syndrome(NAK | nak as u8));
         self.send_replies(u64::MAX);
         match notice {
@@ -331,9 +384,10 @@ impl Engine<'_, '_> {
         {
             self.notify(Notice::Established);
         }
-        match self.qp.service {
-            Service::Rc => self.take_reliable(packet),
-            _ => self.take_unreliable(packet),
+        if self.qp.service.is_reliable() {
+            self.take_reliable(packet)
+        } else {
+            self.take_unreliable(packet)
         }
     }
 }

@@ -6,6 +6,7 @@ use super::context::RETRIES;
 use super::replies::{Nak, ACK, NAK, RNR_NAK, SYNDROME_CODE, SYNDROME_KIND};
 use super::wqe::Action;
 use super::{Engine, State, PSN_MASK};
+use crate::mlx::counters::Diagnostic;
 use crate::mlx::cq::Syndrome;
 use crate::mlx::timer::Timer;
 use crate::packet::{Operation, Packet};
@@ -86,7 +87,10 @@ impl Engine<'_, '_> {
             match kind {
                 ACK => self.take_data(packet, sequence),
                 RNR_NAK => self.wait_for_receiver(code),
-                NAK if code == Nak::Sequence as u8 => self.go_back(),
+                NAK if code == Nak::Sequence as u8 => {
+                    self.note(Diagnostic::SequenceNakReceived);
+                    self.go_back()
+                }
                 NAK if code == Nak::InvalidRequest as u8 => {
                     self.fail_send(0, Syndrome::RemoteInvalidRequest)
                 }
@@ -125,6 +129,7 @@ impl Engine<'_, '_> {
     }
 
     fn wait_for_receiver(&mut self, code: u8) {
+        self.note(Diagnostic::RnrNakReceived);
         let limit = self.get(self.layout().rnr_retries);
         let requester = &mut self.qp.requester;
         if requester.paused {
@@ -144,10 +149,13 @@ impl Engine<'_, '_> {
         Timer::Retry(self.qp.index).set(self.cx, rnr_wait(code).max(shortest.min(SHORTEST_WAIT)));
     }
 
-    /// Sends again all that is not acknowledged, if a retry is left.
+    /// Sends again all that is not acknowledged, if a retry or an alternate path is left.
     fn go_back(&mut self) {
         if self.qp.requester.retries >= self.get(RETRIES) {
-            return self.fail_send(0, Syndrome::RetriesExceeded);
+            if !(self.is_armed() && self.migrate()) {
+                self.fail_send(0, Syndrome::RetriesExceeded);
+            }
+            return;
         }
         self.qp.requester.retries += 1;
         self.qp.requester.next = self.qp.requester.acknowledged;
@@ -173,6 +181,7 @@ impl Engine<'_, '_> {
         if std::mem::take(&mut requester.paused) {
             requester.next = requester.acknowledged;
         } else if !requester.flights.is_empty() && self.qp.state != State::Error {
+            self.note(Diagnostic::TimeOut);
             self.go_back();
         }
         self.run();

@@ -2,15 +2,18 @@
 
 //! Send WQEs. The chips differ in how they announce one, not in its segments.
 
+use super::atomic::ATOMIC_SIZE;
 use super::buffer::{Buffer, Segment, UNIT};
 use super::context::{Service, LOG_MAX_MESSAGE, VECTOR_SIZE};
 use super::Engine;
 use crate::device::Context;
 use crate::mlx::checksum::Wanted;
+use crate::mlx::chip::Generation;
 use crate::mlx::cq::Syndrome;
 use crate::mlx::error::{refusal, require, violation, Error, Result};
-use crate::mlx::field::{bit, number, quad, word, Field, Narrow};
+use crate::mlx::field::{bit, bits, number, quad, word, Field, Narrow};
 use crate::mlx::memory::{Access, KeyChange, Ring};
+use crate::mlx::segmentation::Segmentation;
 use crate::mlx::Card;
 use crate::packet::{AtomicEth, Operation};
 
@@ -24,7 +27,7 @@ const REMOTE_ADDRESS: Field = quad(0);
 const REMOTE_KEY: Field = word(8);
 const ATOMIC_OPERAND: Field = quad(0);
 const ATOMIC_COMPARE: Field = quad(8);
-const ATOMIC_SIZE: u64 = 8;
+const XRC_SRQ: Field = bits(0x08, 31, 8);
 const DATAGRAM_SEGMENT_SIZE: usize = 48;
 const DATAGRAM_QP: Field = number(0x20);
 const DATAGRAM_QKEY: Field = word(0x24);
@@ -36,9 +39,12 @@ mod opcode {
     pub const WRITE_IMMEDIATE: u8 = 0x09;
     pub const SEND: u8 = 0x0a;
     pub const SEND_IMMEDIATE: u8 = 0x0b;
+    pub const LSO: u8 = 0x0e;
     pub const READ: u8 = 0x10;
     pub const COMPARE_SWAP: u8 = 0x11;
     pub const FETCH_ADD: u8 = 0x12;
+    pub const MASKED_COMPARE_SWAP: u8 = 0x14;
+    pub const MASKED_FETCH_ADD: u8 = 0x15;
     pub const BIND: u8 = 0x18;
     pub const REGISTER: u8 = 0x19;
     pub const INVALIDATE: u8 = 0x1b;
@@ -135,6 +141,7 @@ pub enum Action {
         qkey: u32,
         immediate: Option<u32>,
         checksums: Wanted,
+        segmentation: Option<Segmentation>,
     },
     /// A packet whose headers are in the buffer, and the WQE's first segment.
     Raw([u8; UNIT]),
@@ -150,11 +157,19 @@ pub struct Work {
     pub signalled: bool,
     pub solicited: bool,
     pub fence: bool,
+    pub xrc_srq: Option<u32>,
     pub action: Action,
     pub buffer: Buffer,
 }
 
 impl Work {
+    pub fn segmentation(&self) -> Option<&Segmentation> {
+        match &self.action {
+            Action::Datagram { segmentation, .. } => segmentation.as_ref(),
+            _ => None,
+        }
+    }
+
     /// Whether the responder answers with data.
     pub fn awaits_data(&self) -> bool {
         matches!(self.action, Action::Read(_) | Action::Atomic(..))
@@ -178,18 +193,37 @@ fn take_remote(rest: &mut &[u8]) -> Result<Remote> {
     })
 }
 
+fn take_atomic(operation: Operation, rest: &mut &[u8]) -> Result<Action> {
+    let (Remote { address, key: rkey }, operands) = (take_remote(rest)?, take::<UNIT>(rest)?);
+    let pair =
+        |segment: [u8; UNIT]| [ATOMIC_OPERAND, ATOMIC_COMPARE].map(|field| field.get(&segment));
+    let [swap_or_add, compare] = pair(operands);
+    let masks = (operation == Operation::MaskedCompareSwap)
+        .then(|| take(rest).map(pair))
+        .transpose()?;
+    Ok(Action::Atomic(
+        operation,
+        AtomicEth {
+            address,
+            rkey,
+            swap_or_add,
+            compare,
+            masks,
+        },
+    ))
+}
+
 impl Engine<'_, '_> {
     fn parse_action(&self, opcode: u8, rest: &mut &[u8]) -> Result<Action> {
         use {opcode::*, Service::*};
         let control = take::<UNIT>(rest)?;
         let value = IMMEDIATE.u32(&control);
         let immediate = matches!(opcode, SEND_IMMEDIATE | WRITE_IMMEDIATE).then_some(value);
-        // The chip with a reserved L_Key is the one with the other memory extensions.
-        let extended = self.card.chip.spec().reserved_lkey.is_some();
+        let extended = self.card.is_at_least(Generation::ConnectX);
         let action = match (opcode, self.qp.service) {
             (NOP, _) => return Ok(Action::Local(None)),
             (SEND | SEND_IMMEDIATE, Management { .. }) => Action::Raw(control),
-            (SEND | SEND_IMMEDIATE, Ud) => {
+            (SEND | SEND_IMMEDIATE | LSO, Ud) if extended || opcode != LSO => {
                 let segment = take::<DATAGRAM_SEGMENT_SIZE>(rest)?;
                 let vector = take(&mut segment.as_slice())?;
                 // iPXE puts Arbel's 2 in the other end of the word.
@@ -201,6 +235,9 @@ impl Engine<'_, '_> {
                     qp: DATAGRAM_QP.u32(&segment),
                     qkey: DATAGRAM_QKEY.u32(&segment),
                     immediate,
+                    segmentation: (opcode == LSO)
+                        .then(|| Segmentation::take(&control, rest))
+                        .transpose()?,
                     checksums: Wanted {
                         header: HEADER_CHECKSUM.is_set(&control),
                         transport: TRANSPORT_CHECKSUM.is_set(&control),
@@ -211,40 +248,28 @@ impl Engine<'_, '_> {
                 immediate,
                 invalidate: None,
             },
-            (SEND_INVALIDATE, Rc) if extended => Action::Send {
+            (SEND_INVALIDATE, Rc | Xrc) if extended => Action::Send {
                 immediate,
                 invalidate: Some(value),
             },
-            (WRITE | WRITE_IMMEDIATE, Rc | Uc) => Action::Write {
+            (WRITE | WRITE_IMMEDIATE, Rc | Uc | Xrc) => Action::Write {
                 remote: take_remote(rest)?,
                 immediate,
             },
-            (READ, Rc) => Action::Read(take_remote(rest)?),
-            (COMPARE_SWAP | FETCH_ADD, Rc) => {
-                let (Remote { address, key: rkey }, operands) =
-                    (take_remote(rest)?, take::<UNIT>(rest)?);
-                let (swap_or_add, compare) =
-                    (ATOMIC_OPERAND.get(&operands), ATOMIC_COMPARE.get(&operands));
-                let operation = if opcode == FETCH_ADD {
-                    Operation::FetchAdd
-                } else {
-                    Operation::CompareSwap
-                };
-                Action::Atomic(
-                    operation,
-                    AtomicEth {
-                        address,
-                        rkey,
-                        swap_or_add,
-                        compare,
-                    },
-                )
+            (READ, Rc | Xrc) => Action::Read(take_remote(rest)?),
+            (COMPARE_SWAP, Rc | Xrc) => take_atomic(Operation::CompareSwap, rest)?,
+            (FETCH_ADD, Rc | Xrc) => take_atomic(Operation::FetchAdd, rest)?,
+            (MASKED_COMPARE_SWAP, Rc | Xrc) if extended => {
+                take_atomic(Operation::MaskedCompareSwap, rest)?
             }
-            (BIND, Rc | Uc) if extended => Action::Local(Some(KeyChange::Bind(take(rest)?))),
-            (REGISTER, Rc | Uc) if self.qp.queues.privileged => {
+            (MASKED_FETCH_ADD, Rc | Xrc) if extended => {
+                take_atomic(Operation::MaskedFetchAdd, rest)?
+            }
+            (BIND, Rc | Uc | Xrc) if extended => Action::Local(Some(KeyChange::Bind(take(rest)?))),
+            (REGISTER, Rc | Uc | Xrc) if self.qp.queues.privileged => {
                 Action::Local(Some(KeyChange::Register(take(rest)?)))
             }
-            (INVALIDATE, Rc | Uc) if extended => {
+            (INVALIDATE, Rc | Uc | Xrc) if extended => {
                 Action::Local(Some(KeyChange::Invalidate(take(rest)?)))
             }
             (_, service) => {
@@ -278,6 +303,14 @@ impl Engine<'_, '_> {
         let (fits, access) = match action {
             Action::Atomic(..) => (length == ATOMIC_SIZE, Access::LocalWrite),
             Action::Read(_) => (length <= 1 << self.get(LOG_MAX_MESSAGE), Access::LocalWrite),
+            Action::Datagram {
+                segmentation: Some(ref segmentation),
+                ..
+            } => (
+                segmentation.longest_frame() <= self.mtu()
+                    && length <= 1 << self.get(LOG_MAX_MESSAGE),
+                Access::LocalRead,
+            ),
             Action::Datagram { .. } => (length <= self.mtu(), Access::LocalRead),
             Action::Raw(_) => (length <= 2 * self.mtu(), Access::LocalRead),
             _ => (length <= 1 << self.get(LOG_MAX_MESSAGE), Access::LocalRead),
@@ -327,6 +360,7 @@ impl Engine<'_, '_> {
             signalled: SIGNALLED.is_set(&raw.bytes) || self.qp.queues.signals_all,
             solicited: SOLICITED.is_set(&raw.bytes),
             fence: raw.fence,
+            xrc_srq: (self.qp.service == Service::Xrc).then(|| XRC_SRQ.u32(&raw.bytes)),
             action,
             buffer,
         }

@@ -196,6 +196,7 @@ impl Host {
             .word(0xd4, self.pick(3, 8))
             .byte(0xdb, 4)
             .quad(0xf0, MPT_TABLE)
+            .byte(0xf8, self.pick(0x80, 0))
             .byte(0xfb, 9)
             .quad(0x100, MTT_TABLE)
             .quad(0x108, self.pick(CMPT_TABLES, 0))
