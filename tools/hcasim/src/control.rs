@@ -97,7 +97,7 @@ pub enum Command {
     RandomTables { switches: Vec<String> },
 }
 
-fn chance(percent: f64) -> Result<f64> {
+pub(crate) fn chance(percent: f64) -> Result<f64> {
     ensure!(
         (0.0..=100.0).contains(&percent),
         "{percent} is not a percentage from 0 to 100"
@@ -205,6 +205,16 @@ fn stats(world: &World, number: usize) -> Result<Value> {
         "blueflame": adapter.tally.blueflame,
         "lso": adapter.tally.lso,
         "migrations": adapter.tally.migrations,
+        "running": u8::from(usage.running),
+        "bus_master": u8::from(adapter.pci.config.bus_master()),
+        "dma": adapter.dma.accesses.get(),
+        "dma_after_shutdown": adapter.dma.unwanted.get(),
+        "resets": adapter.tally.resets,
+        "suspends": adapter.tally.suspends,
+        "armed": u8::from(usage.armed),
+        "corrupted": adapter.tally.corrupted,
+        "flood_left": usage.flood_left,
+        "excused": adapter.violations.excused(),
         "smps_sent": world.fabric.census.totals[number],
     }))
 }

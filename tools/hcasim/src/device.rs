@@ -11,7 +11,7 @@ use crate::packet::Packet;
 use crate::pci::{Description, Function};
 use crate::timers::Timers;
 use crate::violations::Violations;
-use anyhow::{bail, Result};
+use anyhow::{bail, Context as _, Result};
 use std::fmt::Display;
 use std::time::Duration;
 
@@ -26,6 +26,12 @@ pub struct Usage {
     pub firmware_bytes: u64,
     /// Objects that the firmware owns now.
     pub live_objects: u64,
+    /// The firmware has host memory to work with.
+    pub running: bool,
+    /// A fault is waiting for the command that it will fail.
+    pub armed: bool,
+    /// The entries that floods have yet to write.
+    pub flood_left: u64,
 }
 
 /// What a model counts for `simctl stats`, since hcasim started.
@@ -37,6 +43,12 @@ pub struct Tally {
     pub lso: u64,
     /// Moves of a QP to its alternate path.
     pub migrations: u64,
+    /// Entries and replies that a fault has spoilt or made up.
+    pub corrupted: u64,
+    /// Resets of the chip by its driver.
+    pub resets: u64,
+    /// Entries into D3hot.
+    pub suspends: u64,
 }
 
 /// A model of an adapter. Calls never overlap. Each should return within about a millisecond,
@@ -89,6 +101,17 @@ pub trait Device: Send {
     fn usage(&self) -> Usage;
 }
 
+/// An argument of a fault: decimal, or hexadecimal after `0x`.
+pub(crate) fn number<T: TryFrom<u64>>(text: &str) -> Result<T> {
+    let parsed = text
+        .strip_prefix("0x")
+        .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
+    parsed
+        .ok()
+        .and_then(|value| T::try_from(value).ok())
+        .with_context(|| format!("{text:?} is not a number in range"))
+}
+
 /// A model's surroundings. Ports are numbered from 1.
 pub struct Context<'a> {
     pub pci: &'a mut Function,
@@ -107,6 +130,26 @@ impl Context<'_> {
     /// Records something that a real card would not forgive.
     pub fn violation(&self, what: impl Display) {
         self.violations.report(what);
+    }
+
+    /// Counts a lie. Until [`Context::trust_again`], the driver cannot be blamed for what it does.
+    pub fn note_lie(&mut self) {
+        self.tally.corrupted += 1;
+        self.violations.excuse(true);
+    }
+
+    pub fn has_lied(&self) -> bool {
+        self.violations.is_excusing()
+    }
+
+    pub fn trust_again(&self) {
+        self.violations.excuse(false);
+    }
+
+    /// Returns configuration space to its power-on state.
+    pub fn clear_configuration(&mut self) {
+        self.pci.config.clear();
+        self.dma.forget_bus_master();
     }
 
     /// Calls [`Device::timer`] after `delay`, in place of any earlier call for the same `token`.
@@ -155,6 +198,11 @@ impl Context<'_> {
     /// Changes PortInfo:CapabilityMask. The trap that announces it arrives from LID 0.
     pub fn set_capability_mask(&mut self, port: u8, mask: u32) {
         self.fabric.set_capability_mask(self.node(), port, mask);
+    }
+
+    /// Changes the node's description, which a trap announces likewise.
+    pub fn set_description(&mut self, description: [u8; 64]) {
+        self.fabric.set_description(self.node(), description);
     }
 
     /// Sends a packet, which is lost if the port's state forbids it. One for the port's own LID

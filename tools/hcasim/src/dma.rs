@@ -3,13 +3,14 @@
 //! A device's view of guest memory. An access outside what the host has mapped is a violation.
 
 use crate::violations::Violations;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{fence, Ordering};
 use std::sync::Arc;
 use vm_memory::{MmapRegion, VolatileMemory, VolatileSlice};
 
-/// An access that failed. It has already been reported as a violation.
+/// An access that failed. If that is a violation, it has already been reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DmaError;
 
@@ -32,7 +33,16 @@ enum Access {
 pub struct Dma {
     windows: BTreeMap<u64, Window>,
     bus_master: bool,
+    /// Bus mastering has been on since the last reset. A driver may turn it off to silence a card.
+    was_master: Cell<bool>,
+    pub accesses: Cell<u64>,
+    /// The accesses that a card has tried with no driver to want them.
+    pub unwanted: Cell<u64>,
     violations: Violations,
+}
+
+fn bump(count: &Cell<u64>) {
+    count.set(count.get() + 1);
 }
 
 impl Dma {
@@ -40,6 +50,9 @@ impl Dma {
         Self {
             windows: BTreeMap::new(),
             bus_master: false,
+            was_master: Cell::default(),
+            accesses: Cell::default(),
+            unwanted: Cell::default(),
             violations,
         }
     }
@@ -83,6 +96,19 @@ impl Dma {
 
     pub(crate) fn set_bus_master(&mut self, enabled: bool) {
         self.bus_master = enabled;
+        *self.was_master.get_mut() |= enabled;
+    }
+
+    pub(crate) fn forget_bus_master(&self) {
+        self.was_master.set(false);
+    }
+
+    /// Counts an access by firmware that an earlier owner has left running. It touches no memory.
+    pub(crate) fn stray(&self) {
+        if self.bus_master {
+            bump(&self.accesses);
+            bump(&self.unwanted);
+        }
     }
 
     /// As much of `length` bytes at `address` as one window holds.
@@ -121,8 +147,14 @@ impl Dma {
             DmaError
         };
         if !self.bus_master {
-            return Err(refuse("with bus mastering off"));
+            bump(&self.unwanted);
+            return Err(if self.was_master.get() {
+                DmaError
+            } else {
+                refuse("with bus mastering off")
+            });
         }
+        bump(&self.accesses);
         let mut done = 0;
         while done < length {
             let piece = (address.checked_add(done as u64))
@@ -197,6 +229,9 @@ mod tests {
         assert_eq!(dma.write(0x1000, &[1]), Err(DmaError));
         assert_eq!(dma.read_array(0x1000), Ok([0]));
         dma.set_bus_master(false);
+        assert_eq!(dma.read_array::<1>(0x1000), Err(DmaError));
+        assert_eq!((violations.count(), dma.unwanted.get()), (1, 1));
+        dma.forget_bus_master();
         assert_eq!(dma.read_array::<1>(0x1000), Err(DmaError));
         assert!(violations.take()[1].contains("bus mastering"));
     }

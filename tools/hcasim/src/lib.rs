@@ -15,6 +15,7 @@ pub mod device;
 pub mod dma;
 pub mod ethernet;
 pub mod fabric;
+mod lies;
 pub mod mad;
 mod mlx;
 pub mod models;

@@ -12,6 +12,9 @@ const SHOWN: u64 = 200;
 struct Record {
     count: u64,
     messages: Vec<String>,
+    /// The device has lied, so violations are only counted, and apart.
+    excusing: bool,
+    excused: u64,
 }
 
 /// A shared handle on one adapter's violations.
@@ -31,6 +34,10 @@ impl Violations {
 
     pub fn report(&self, what: impl Display) {
         let mut record = self.record.lock().unwrap();
+        if record.excusing {
+            record.excused += 1;
+            return;
+        }
         record.count += 1;
         if record.count <= SHOWN {
             eprintln!("violation: hca{}: {what}", self.adapter);
@@ -40,6 +47,18 @@ impl Violations {
 
     pub fn count(&self) -> u64 {
         self.record.lock().unwrap().count
+    }
+
+    pub fn excuse(&self, excusing: bool) {
+        self.record.lock().unwrap().excusing = excusing;
+    }
+
+    pub fn is_excusing(&self) -> bool {
+        self.record.lock().unwrap().excusing
+    }
+
+    pub fn excused(&self) -> u64 {
+        self.record.lock().unwrap().excused
     }
 
     /// The messages reported since the last call.

@@ -110,12 +110,16 @@ impl World {
         let adapter = &mut self.adapters[number];
         adapter.timers = Timers::default();
         adapter.pci.config.clear();
+        adapter.dma.forget_bus_master();
         adapter.pci.config.set_responding(true);
         adapter.follow_config();
         if let Some(node) = self.fabric.adapter_node(number) {
             self.fabric.reset_node(node);
         }
-        self.call(number, |device, cx| device.power_on(cx));
+        self.call(number, |device, cx| {
+            device.power_on(cx);
+            cx.trust_again();
+        });
     }
 
     pub fn bar_read(&mut self, number: usize, bar: u8, offset: u64, data: &mut [u8]) {

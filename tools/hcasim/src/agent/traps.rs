@@ -20,6 +20,8 @@ const LINK_STATE_LID: Field = Field::bytes(10, 2);
 const CAPABILITIES: u16 = 144;
 const CAPABILITIES_LID: Field = Field::bytes(12, 2);
 const CAPABILITIES_MASK: Field = Field::bytes(16, 4);
+const OTHER_CHANGES: Field = Field::bits(127, 1);
+const DESCRIPTION_CHANGED: Field = Field::bits(175, 1);
 
 impl Agent {
     /// A trap from `port`, if it has a manager.
@@ -54,11 +56,13 @@ impl Agent {
         self.trap(0, URGENT, LINK_STATE, details)
     }
 
-    pub(crate) fn capability_trap(&mut self, port: u8) -> Option<Mad> {
+    pub(crate) fn capability_trap(&mut self, port: u8, described: bool) -> Option<Mad> {
         self.traps_sent += 1;
         let mut details = [0; 64];
         CAPABILITIES_LID.set(&mut details, self.port(port).lid().0);
         CAPABILITIES_MASK.set(&mut details, self.port(port).capability_mask());
+        OTHER_CHANGES.set(&mut details, described);
+        DESCRIPTION_CHANGED.set(&mut details, described);
         self.trap(port, INFORMATIONAL, CAPABILITIES, details)
     }
 

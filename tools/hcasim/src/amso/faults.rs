@@ -4,12 +4,15 @@
 
 use super::memory::VERBS_SLOT;
 use super::Amso1100;
-use crate::device::Context;
+use crate::device::{number, Context};
+use crate::lies::Lies;
 use anyhow::{bail, ensure, Context as _, Result};
 
 const USAGE: &str =
     "silent [off], crash, restart, unplug [off], mpa1 [off], event ID, hint QUEUE, \
-    hint-fifo-full READS, register OFFSET VALUE, reply OFFSET VALUE, refuse RESULT [SKIP]";
+    hint-fifo-full READS, register OFFSET VALUE, reply OFFSET VALUE, refuse RESULT [SKIP], gone, \
+    back, strict-shutdown, lie KINDS PERCENT [SEED], flood KIND COUNT [SEED], clear";
+const LIES: &[&str] = &["cqes", "events", "replies"];
 const REGISTER_PAGE_SIZE: usize = 0x74;
 
 #[derive(Default)]
@@ -24,25 +27,30 @@ pub struct Faults {
     pub patch: Option<(usize, u32)>,
     /// A result to fail a request with, and how many to carry out first.
     pub refusal: Option<(u8, u32)>,
+    pub lasting: Lasting,
+}
+
+/// The faults that outlast a restart.
+#[derive(Default)]
+pub struct Lasting {
+    /// The card has left the bus.
+    pub gone: bool,
+    /// The firmware must have been stopped when the power goes.
+    pub strict_shutdown: bool,
+    pub lies: Lies,
 }
 
 impl Faults {
+    pub fn is_idle(&self) -> bool {
+        self.silent || self.lasting.gone
+    }
+
     /// The result with which this request is to fail, if any.
     pub fn refuses(&mut self) -> Option<u8> {
         let (result, skip) = self.refusal.take()?;
         self.refusal = skip.checked_sub(1).map(|skip| (result, skip));
         (skip == 0).then_some(result)
     }
-}
-
-fn number<T: TryFrom<u64>>(text: &str) -> Result<T> {
-    let parsed = text
-        .strip_prefix("0x")
-        .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
-    parsed
-        .ok()
-        .and_then(|value| T::try_from(value).ok())
-        .with_context(|| format!("{text:?} is not a number in range"))
 }
 
 fn word_offset(text: &str, size: usize) -> Result<usize> {
@@ -75,6 +83,16 @@ impl Amso1100 {
                 self.faults.silent = true;
             }
             ("restart", []) => self.restart(),
+            ("clear", []) => self.faults = Faults::default(),
+            ("gone", []) => self.faults.lasting.gone = true,
+            ("back", []) => {
+                self.faults.lasting.gone = false;
+                self.restart();
+                cx.clear_configuration();
+            }
+            ("strict-shutdown", []) => self.faults.lasting.strict_shutdown = true,
+            ("lie", _) => self.faults.lasting.lies.set_chance(LIES, arguments)?,
+            ("flood", _) => self.faults.lasting.lies.set_flood(LIES, arguments)?,
             ("event", [id]) => ensure!(firmware?.raise(number(id)?) > 0, "there is no QP"),
             ("hint", [queue]) => firmware?.hint(cx.dma, &mut self.registers, number(queue)?),
             ("hint-fifo-full", [reads]) => self.registers.full_for = number(reads)?,

@@ -16,6 +16,7 @@ mod wire;
 
 use crate::device::{Context, Device, Usage};
 use crate::ethernet::{self, Mac};
+use crate::lies::FLOOD_INTERVAL;
 use crate::pci::{Bar, Description};
 use faults::Faults;
 use firmware::messages::{require, Failure};
@@ -32,8 +33,9 @@ const DEVICE_ID: u16 = 0xb001;
 const ETHERNET_CLASS: u32 = 0x02_0000;
 const REGISTER_BAR: u8 = 0;
 const MEMORY_BAR: u8 = 4;
-/// The model's one timer.
+/// The model's timers.
 const RUN: u64 = 0;
+const FLOOD: u64 = 1;
 
 struct Amso1100 {
     number: u8,
@@ -99,10 +101,12 @@ impl Amso1100 {
     }
 
     fn restart(&mut self) {
+        let lasting = std::mem::take(&mut self.faults.lasting);
         *self = Self {
             commands: self.commands,
             ..Self::new(self.number.into())
         };
+        self.faults.lasting = lasting;
     }
 
     fn write_window(&mut self, offset: usize, data: &[u8]) -> Result<(), Failure> {
@@ -139,7 +143,11 @@ impl Amso1100 {
 
     /// Does all that the host or the wire has given the card to do.
     fn run(&mut self, cx: &mut Context) {
-        if !self.faults.silent {
+        cx.pci.config.set_responding(!self.faults.lasting.gone);
+        if self.faults.lasting.lies.flood_left() > 0 && !cx.timer_is_set(FLOOD) {
+            cx.set_timer(FLOOD, FLOOD_INTERVAL);
+        }
+        if !self.faults.is_idle() {
             self.nic.quiesce();
             while let Some(frame) = self.nic.transmit(cx) {
                 self.registers.signal_network();
@@ -151,7 +159,8 @@ impl Amso1100 {
             self.serve_requests(cx);
             self.run_firmware(cx);
         }
-        cx.pci.set_intx(self.registers.interrupting());
+        cx.pci
+            .set_intx(self.registers.interrupting() && !self.faults.lasting.gone);
     }
 
     fn run_firmware(&mut self, cx: &mut Context) {
@@ -159,6 +168,7 @@ impl Amso1100 {
             return;
         };
         firmware.run(cx.dma, !self.faults.mpa1);
+        firmware.corrupt_reports(cx, &mut self.faults.lasting.lies);
         firmware.deliver(cx.dma, &mut self.memory, &mut self.registers);
         match firmware.tcp.delay() {
             Some(delay) => cx.set_timer(RUN, delay.max(Duration::from_millis(1))),
@@ -227,11 +237,18 @@ impl Device for Amso1100 {
         true
     }
 
-    fn power_on(&mut self, _cx: &mut Context) {
+    fn power_on(&mut self, cx: &mut Context) {
+        if self.faults.lasting.strict_shutdown && self.firmware.is_some() {
+            cx.violation("the firmware still runs when the machine stops");
+        }
         self.restart();
+        self.run(cx);
     }
 
     fn bar_read(&mut self, cx: &mut Context, bar: u8, offset: u64, data: &mut [u8]) {
+        if self.faults.lasting.gone {
+            return data.fill(0xff);
+        }
         let length = data.len();
         match place(bar, offset, length) {
             Some(Place::Rings(offset)) => data.copy_from_slice(&self.nic.rings[offset..][..length]),
@@ -253,6 +270,9 @@ impl Device for Amso1100 {
     }
 
     fn bar_write(&mut self, cx: &mut Context, bar: u8, offset: u64, data: &[u8]) {
+        if self.faults.lasting.gone {
+            return;
+        }
         let outcome = match (place(bar, offset, data.len()), <[u8; 4]>::try_from(data)) {
             (Some(Place::Window(offset)), _) => {
                 let outcome = self.write_window(offset, data);
@@ -290,12 +310,20 @@ impl Device for Amso1100 {
         self.run(cx);
     }
 
-    fn timer(&mut self, cx: &mut Context, _token: u64) {
+    fn timer(&mut self, cx: &mut Context, token: u64) {
+        if let (FLOOD, Some(firmware), false) = (token, &mut self.firmware, self.faults.is_idle()) {
+            firmware.flood(
+                cx,
+                &mut self.memory,
+                &mut self.registers,
+                &mut self.faults.lasting.lies,
+            );
+        }
         self.run(cx);
     }
 
     fn receive_frame(&mut self, cx: &mut Context, frame: Vec<u8>) {
-        if self.faults.silent || self.faults.unplugged {
+        if self.faults.is_idle() || self.faults.unplugged {
             return;
         }
         self.offer_to_stack(cx, &frame);
@@ -323,6 +351,9 @@ impl Device for Amso1100 {
             icm_bytes: 0,
             firmware_bytes: 0,
             live_objects,
+            running: self.firmware.is_some(),
+            armed: self.faults.refusal.is_some() || self.faults.patch.is_some(),
+            flood_left: self.faults.lasting.lies.flood_left(),
         }
     }
 }

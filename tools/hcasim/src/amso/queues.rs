@@ -85,6 +85,10 @@ impl Outbound {
         }
     }
 
+    pub fn is_empty(&self, memory: &Memory) -> bool {
+        memory.host_index(self.queue) == self.next
+    }
+
     /// Adds a message, unless the queue is full. The rest of its slot gets junk.
     pub fn push(&mut self, dma: &Dma, memory: &Memory, message: &[u8]) -> bool {
         let Placement {

@@ -32,6 +32,7 @@ impl Amso1100 {
                     let tcp = Tcp::new(self.rdma_mac(), cx.now);
                     self.firmware = Some(Firmware::new(cx.dma, &mut self.memory, body, tcp));
                     self.nic.rewind();
+                    cx.trust_again();
                 }
                 request::TERM => self.terminate(cx),
                 _ => self.serve(cx, header, body),
@@ -57,7 +58,7 @@ impl Amso1100 {
         self.requests = empty_queue(&mut self.memory);
     }
 
-    fn serve(&mut self, cx: &Context, header: Header, body: &mut Reader) {
+    fn serve(&mut self, cx: &mut Context, header: Header, body: &mut Reader) {
         let what = format!("request {}", header.id);
         let Some(firmware) = &mut self.firmware else {
             return judge(cx, what, require(false, "INIT must come first"));
@@ -98,6 +99,9 @@ impl Amso1100 {
             reply.resize(VERBS_SLOT, 0);
             reply[offset..][..4].copy_from_slice(&word.to_be_bytes());
         }
+        // The cookie stays, or the host would only wait. A flood has false ones.
+        self.faults.lasting.lies.corrupt(cx, "replies", &mut reply);
+        reply[8..16].copy_from_slice(&Writer::default().u64(header.cookie).0);
         firmware.reply(reply);
     }
 }

@@ -139,9 +139,25 @@ impl Fabric {
         let end = End { node, port };
         let old = self.port(end).capability_mask();
         self.port_mut(end).set_capability_mask(mask);
-        let changed = self.port(end).capability_mask() != old;
-        if changed && self.port(end).state() != PortState::Down {
-            if let Some(trap) = self.agent_mut(node).capability_trap(port) {
+        if self.port(end).capability_mask() != old {
+            self.announce(end, false);
+        }
+    }
+
+    pub(crate) fn set_description(&mut self, node: NodeId, description: [u8; 64]) {
+        if std::mem::replace(&mut self.agent_mut(node).description, description) != description {
+            (1..=self.agent(node).port_count())
+                .for_each(|port| self.announce(End { node, port }, true));
+        }
+    }
+
+    /// Gives an adapter the trap for a change in a port's capabilities, or in its description.
+    fn announce(&mut self, end: End, described: bool) {
+        if self.port(end).state() != PortState::Down {
+            if let Some(trap) = self
+                .agent_mut(end.node)
+                .capability_trap(end.port, described)
+            {
                 self.tell(
                     end,
                     News::Packet(Packet::smp(Lid(0), self.port(end).lid(), &trap)),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Hermon's counters of transport errors, and of the traffic of sets of QPs.
+//! The counters of transport errors, and Hermon's of the traffic of sets of QPs.
 
 use super::chip::Generation;
 use super::command::{Request, REPORT_SIZE};
@@ -37,6 +37,7 @@ pub enum Diagnostic {
     AccessDeniedByPeer = 0x4c,
     AccessDeniedToPeer = 0x50,
     RemoteOperation = 0x54,
+    OperationFailedForPeer = 0x58,
     RetriesExceeded = 0x5c,
     RnrRetriesExceeded = 0x64,
     RnrNakSent = 0x68,
@@ -44,12 +45,22 @@ pub enum Diagnostic {
     OutOfSequence = 0x100,
     SequenceNakReceived = 0x104,
     DatagramDropped = 0x118,
+    UnreliableDropped = 0x120,
     Duplicate = 0x130,
     TimeOut = 0x134,
     CqOverrun = 0x1a0,
 }
 
 impl Diagnostic {
+    fn since(self) -> Generation {
+        match self {
+            Self::RnrNakSent | Self::RnrNakReceived | Self::Duplicate | Self::TimeOut => {
+                Generation::ConnectX
+            }
+            _ => Generation::InfiniHost,
+        }
+    }
+
     /// The counter that a completion adds to.
     pub fn of(outcome: &Outcome) -> Option<Self> {
         Some(match *outcome {
@@ -135,7 +146,9 @@ impl Hca {
         let mut report = [0; DIAGNOSTICS_SIZE];
         for (&(port, diagnostic), &count) in &self.card.counters.diagnostics {
             let field = word(diagnostic as usize);
-            if wanted.is_none_or(|wanted| wanted == port) {
+            if self.card.is_at_least(diagnostic.since())
+                && wanted.is_none_or(|wanted| wanted == port)
+            {
                 let sum = field.u32(&report).wrapping_add(count);
                 field.set(&mut report, sum);
             }

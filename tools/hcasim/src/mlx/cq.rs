@@ -204,6 +204,7 @@ impl Card {
         if self.cq_mut(number).setup.stamped {
             clock::stamp(cx, self, &mut entry);
         }
+        self.faults.lies.corrupt(cx, "cqes", &mut entry);
         let result = self.push(cx, number, entry);
         let written = self.settle(cx, format_args!("CQ {number:#x}"), result);
         if written != Some(true) {
@@ -244,6 +245,21 @@ impl Card {
         } else {
             Generation::ConnectX3
         })
+    }
+
+    /// The size of a CQ that works, and that its driver has emptied.
+    pub(super) fn idle_cq_size(&self, cx: &Context, number: u32) -> Option<u32> {
+        let cq = self.cq(number).ok()?;
+        (!cq.broken && self.outstanding(cx, cq).ok()? == 0).then(|| cq.setup.ring.size())
+    }
+
+    /// Writes an entry that no work has caused. False if there is no room for it.
+    pub(super) fn forge_cqe(&mut self, cx: &mut Context, number: u32, entry: Entry) -> bool {
+        let written = matches!(self.push(cx, number, entry), Ok(true));
+        if written && self.cq_mut(number).arm != Arm::No {
+            self.notify(cx, number);
+        }
+        written
     }
 
     /// False if the ring is full.
@@ -287,6 +303,11 @@ impl Card {
             2 => Arm::Any,
             command => return Err(violation!("CQ {number:#x} is armed with command {command}")),
         };
+        // False events upset the driver's count, so the card that has lied takes any number.
+        if cx.has_lied() {
+            self.cq_mut(number).events = u64::from(sequence) + 3;
+        }
+        let cq = self.cq(number)?;
         let (answered, current) = ((cq.events % 4) as u8, ((cq.events + 1) % 4) as u8);
         // The driver has yet to see the event that answered this number, so the arm is spent.
         if sequence == answered && cq.events > 0 {
@@ -378,6 +399,7 @@ impl Hca {
             broken: false,
         };
         card.cqs.insert(index, cq);
+        card.newest_cq = Some(number);
         Ok(())
     }
 
@@ -388,7 +410,7 @@ impl Hca {
     pub(super) fn hw2sw_cq(&mut self, cx: &mut Context, request: &mut Request) -> Result {
         let number = request.modifier;
         let context = self.card.cq_context(cx, number)?;
-        if let Some(qp) = self.qps.user_of_cq(number) {
+        if let Some(qp) = self.qps.users_of_cq(number).next() {
             self.untidy(
                 cx,
                 format_args!("HW2SW_CQ {number:#x}: QP {qp:#x} still uses it"),

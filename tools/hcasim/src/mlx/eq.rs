@@ -113,6 +113,15 @@ impl Events {
         self.queues.range(numbers).next().map(|(&number, _)| number)
     }
 
+    /// The EQs that their driver has emptied, each with its size.
+    pub fn idle(&self) -> Vec<(u32, u32)> {
+        let idle = self
+            .queues
+            .iter()
+            .filter(|(_, eq)| eq.producer == eq.consumer);
+        idle.map(|(&number, eq)| (number, eq.ring.size())).collect()
+    }
+
     pub fn check_exists(&mut self, number: u32) -> Result {
         self.get(number).map(drop)
     }
@@ -157,7 +166,7 @@ impl Card {
 
     /// Writes the events that have room, and interrupts if the EQ is armed and not empty.
     fn drain(&mut self, cx: &mut Context, number: u32) -> Result {
-        if self.faults.gone {
+        if self.faults.is_absent() {
             return Ok(());
         }
         let eq = self.events.get(number)?;
@@ -167,12 +176,16 @@ impl Card {
             let Some(event) = eq.backlog.pop_front() else {
                 break;
             };
+            let mut entry = event.entry();
+            if !matches!(event, Event::Command { .. } | Event::Raw(_)) {
+                self.faults.lies.corrupt(cx, "eqes", &mut entry);
+            }
             eq.ring.publish(
                 cx.dma,
                 &self.memory,
                 self.chip.spec().ownership,
                 eq.producer,
-                event.entry(),
+                entry,
             )?;
             eq.producer = eq.producer.wrapping_add(1);
         }

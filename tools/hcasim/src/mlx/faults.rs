@@ -2,16 +2,18 @@
 
 //! Faults that `simctl fault` injects. They outlast a reset, so they can be set before a probe.
 
+use super::lying::{FLOODS, LIES};
 use crate::agent::speed;
+use crate::lies::Lies;
 use anyhow::{anyhow, bail, Result};
 use std::str::FromStr;
 use std::time::Duration;
 
-const NAMES: &str =
-    "clear, client, dead, early-fetch, ethernet, ethernet-cable, fail-command, fatal-error, \
-    flash-busy, garbage-firmware, \
-    garbage-limits, gone, interface-revision, late-events, late-reset, new-firmware, \
-    no-interrupts, no-msix, old-firmware, owned, slow-commands, speed, stuck-reset, trace";
+const NAMES: &str = "back, busy-firmware, clear, client, cq-error, cq-overrun, dead, early-fetch, \
+    ethernet, ethernet-cable, event, fail-command, fatal-error, flash-busy, flood, \
+    garbage-firmware, garbage-limits, gone, interface-revision, late-events, late-reset, \
+    left-running, lie, new-firmware, no-interrupts, no-msix, old-firmware, owned, pcie-error, \
+    slow-commands, speed, strict-shutdown, stuck-reset, swallow, trace";
 
 /// What replaces the answer to a query.
 #[derive(Clone, Copy)]
@@ -93,11 +95,19 @@ pub struct Faults {
     pub dead: bool,
     pub dies_at: Option<Trigger>,
     pub fails_at: Option<Trigger>,
+    pub swallows_at: Option<Trigger>,
     pub command_delay: Option<Duration>,
     /// The firmware has crashed, and says so in its error buffer until a reset.
     pub fatal_error: bool,
     /// The card has left the bus.
     pub gone: bool,
+    /// A PCIe error has cut the card off, until the bus is reset.
+    pub frozen: bool,
+    /// The firmware reads its own memory all the time.
+    pub busy_firmware: bool,
+    /// The firmware must have been stopped when the power goes.
+    pub strict_shutdown: bool,
+    pub lies: Lies,
     pub garbage_firmware: Option<Garbage>,
     pub garbage_limits: Option<Garbage>,
     pub old_firmware: bool,
@@ -125,6 +135,17 @@ fn number<T: FromStr>(argument: Option<&str>, what: &str) -> Result<T> {
 }
 
 impl Faults {
+    /// Whether the card neither answers nor works.
+    pub fn is_absent(&self) -> bool {
+        self.gone || self.frozen
+    }
+
+    pub fn is_armed(&self) -> bool {
+        [&self.dies_at, &self.fails_at, &self.swallows_at]
+            .iter()
+            .any(|trigger| trigger.is_some())
+    }
+
     pub fn link(&self, port: u8) -> Link {
         self.links[usize::from(port - 1)]
     }
@@ -142,6 +163,7 @@ impl Faults {
     pub fn set(&mut self, name: &str, arguments: &[&str]) -> Result<()> {
         let first = arguments.first().copied();
         match name {
+            "busy-firmware" => self.busy_firmware = true,
             "clear" => {
                 *self = Self {
                     ipxe: self.ipxe,
@@ -162,17 +184,20 @@ impl Faults {
                 self.flash_busy =
                     first.map_or(Ok(u64::MAX), |_| number(first, "a count of reads"))?
             }
+            "flood" => self.lies.set_flood(FLOODS, arguments)?,
             "garbage-firmware" => self.garbage_firmware = Some(Garbage::parse(first)?),
             "garbage-limits" => self.garbage_limits = Some(Garbage::parse(first)?),
             "gone" => self.gone = true,
             "interface-revision" => self.interface_revision = Some(number(first, "a revision")?),
             "late-events" => self.late_events = true,
             "late-reset" => self.late_reset = true,
+            "lie" => self.lies.set_chance(LIES, arguments)?,
             "new-firmware" => self.new_firmware = true,
             "no-interrupts" => (self.no_msix, self.no_intx) = (true, true),
             "no-msix" => self.no_msix = true,
             "old-firmware" => self.old_firmware = true,
             "owned" => self.owned = true,
+            "pcie-error" => self.frozen = true,
             "slow-commands" => {
                 let milliseconds: u32 = number(first, "milliseconds")?;
                 self.command_delay = Some(Duration::from_millis(milliseconds.into()));
@@ -187,7 +212,9 @@ impl Faults {
                     _ => bail!("the speeds are sdr, ddr, qdr, fdr10 and fdr"),
                 })
             }
+            "strict-shutdown" => self.strict_shutdown = true,
             "stuck-reset" => self.stuck_reset = true,
+            "swallow" => self.swallows_at = Some(Trigger::parse(arguments)?),
             "trace" => self.trace = true,
             _ => bail!("there is no fault called {name:?}; the faults are: {NAMES}"),
         }

@@ -17,10 +17,12 @@ mod error;
 mod faults;
 mod field;
 mod hermon;
+mod lying;
 mod memory;
 mod moderation;
 mod multicast;
 mod port_events;
+mod power;
 mod qp;
 mod record;
 mod registers;
@@ -70,6 +72,8 @@ struct Card {
     records: record::Records,
     events: eq::Events,
     cqs: BTreeMap<u32, cq::Cq>,
+    /// The CQ that was made last.
+    newest_cq: Option<u32>,
     srqs: BTreeMap<u32, srq::Srq>,
     groups: multicast::Groups,
     counters: counters::Counters,
@@ -84,6 +88,7 @@ impl Card {
             records: Default::default(),
             events: Default::default(),
             cqs: BTreeMap::new(),
+            newest_cq: None,
             srqs: BTreeMap::new(),
             groups: Default::default(),
             counters: Default::default(),
@@ -149,9 +154,7 @@ impl Device for Hca {
     }
 
     fn power_on(&mut self, cx: &mut Context) {
-        self.board = Default::default();
-        self.wipe();
-        self.update_presence(cx);
+        self.lose_power(cx);
     }
 
     fn bar_read(&mut self, cx: &mut Context, bar: u8, offset: u64, data: &mut [u8]) {
@@ -180,6 +183,9 @@ impl Device for Hca {
             Timer::ResetBegins => self.begin_reset(cx),
             Timer::ResetEnds => self.end_reset(cx),
             Timer::Command => self.run_delayed_command(cx),
+            Timer::CutOff => self.miss_reset(cx),
+            Timer::Chatter => self.chatter(cx),
+            Timer::Flood => self.flood(cx),
             Timer::Moderation(cq) => self.card.end_moderation(cx, cq),
             Timer::Work(qp) => self.with_qp(cx, qp, |engine| engine.run()),
             Timer::Retry(qp) => self.with_qp(cx, qp, |engine| engine.retry()),
@@ -187,7 +193,7 @@ impl Device for Hca {
     }
 
     fn receive(&mut self, cx: &mut Context, port: u8, packet: Packet) {
-        if !self.card.faults.gone {
+        if !self.card.faults.is_absent() {
             self.deliver(cx, port, &packet, None);
         }
     }
@@ -201,8 +207,18 @@ impl Device for Hca {
     }
 
     fn fault(&mut self, cx: &mut Context, name: &str, arguments: &[&str]) -> anyhow::Result<()> {
-        self.card.faults.set(name, arguments)?;
+        match name {
+            "back" => self.come_back(cx),
+            "cq-error" | "cq-overrun" => {
+                self.card
+                    .inject_cq_error(cx, name == "cq-overrun", arguments)?
+            }
+            "event" => self.card.inject_event(cx, arguments)?,
+            "left-running" => self.leave_running(cx)?,
+            _ => self.card.faults.set(name, arguments)?,
+        }
         self.update_presence(cx);
+        self.resume_faults(cx);
         if self.card.faults.early_fetch {
             self.qps.wake_all(cx);
         }
@@ -215,6 +231,9 @@ impl Device for Hca {
             icm_bytes: self.card.memory.icm.bytes(),
             firmware_bytes: self.firmware.demanded_bytes(),
             live_objects: self.census().iter().map(|(_, count)| *count as u64).sum(),
+            running: self.is_running(),
+            armed: self.card.faults.is_armed(),
+            flood_left: self.card.faults.lies.flood_left(),
         }
     }
 }

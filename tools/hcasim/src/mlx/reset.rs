@@ -3,6 +3,7 @@
 //! Reset, the two semaphores, and the care of configuration space.
 
 use super::error::{require, violation, Result};
+use super::power::POWER_CONTROL;
 use super::timer::Timer;
 use super::Hca;
 use crate::device::Context;
@@ -19,10 +20,10 @@ const HAND_OVER_TIME: Duration = Duration::from_millis(250);
 /// A window on the chip's internal registers.
 const CONFIG_GATEWAY: Range<usize> = 0x58..0x60;
 const COMMAND_MEMORY: u8 = 1 << 1;
-const COMMAND_MASTER: u8 = 1 << 2;
+pub const COMMAND_MASTER: u8 = 1 << 2;
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Phase {
+pub enum Phase {
     /// A boot ROM may have left anything running.
     #[default]
     NeverReset,
@@ -32,13 +33,19 @@ enum Phase {
     /// The chip is back, and its configuration space is blank.
     Blank,
     Ready,
+    /// In D3hot.
+    Asleep,
 }
 
 /// The state that outlasts a reset.
 #[derive(Clone, Copy, Default)]
 pub struct Board {
-    phase: Phase,
-    owned: bool,
+    pub phase: Phase,
+    pub owned: bool,
+    /// A PCIe error has made the ownership register outlast a reset of the bus.
+    pub stays_owned: bool,
+    /// An earlier owner's firmware is at work.
+    pub left_running: bool,
     /// When ownership was last freed.
     freed: Option<Duration>,
     flash_locked: bool,
@@ -50,7 +57,8 @@ pub struct Board {
 impl Hca {
     pub(super) fn update_presence(&mut self, cx: &mut Context) {
         let faults = &self.card.faults;
-        self.board.upset |= faults.gone || faults.fatal_error;
+        self.board.upset |= faults.is_absent() || faults.fatal_error;
+        self.board.stays_owned |= faults.frozen && self.board.owned;
         cx.pci
             .config
             .set_responding(!faults.gone && self.board.phase != Phase::Resetting);
@@ -63,12 +71,13 @@ impl Hca {
 
     /// Whether the BARs answer.
     pub(super) fn is_reachable(&self) -> Result<bool> {
-        if self.card.faults.gone {
+        if self.card.faults.is_absent() {
             return Ok(false);
         }
         match self.board.phase {
             Phase::NeverReset | Phase::Ready => Ok(true),
             _ if self.board.upset => Ok(false),
+            Phase::Asleep => Err(violation!("the card is in D3hot")),
             Phase::Posted => Err(violation!("the reset has yet to begin")),
             Phase::Resetting => Err(violation!("the chip is still in reset")),
             Phase::Blank => Err(violation!(
@@ -106,10 +115,10 @@ impl Hca {
 
     pub(super) fn release(&mut self, cx: &Context) -> Result {
         require!(
-            self.board.owned,
+            self.board.owned || self.board.upset,
             "ownership is freed by a driver that does not hold it"
         );
-        self.board.owned = false;
+        (self.board.owned, self.board.stays_owned) = (false, false);
         self.board.freed = Some(cx.now);
         require!(
             self.may_let_go(),
@@ -118,7 +127,7 @@ impl Hca {
         Ok(())
     }
 
-    fn may_let_go(&self) -> bool {
+    pub(super) fn may_let_go(&self) -> bool {
         !self.firmware.holds_memory() || self.board.upset
     }
 
@@ -136,8 +145,10 @@ impl Hca {
         let Board {
             owned,
             flash_locked,
+            upset,
             ..
         } = self.board;
+        cx.tally.resets += 1;
         if self.card.faults.late_reset {
             self.board.phase = Phase::Posted;
             Timer::ResetBegins.set(cx, POSTING_TIME);
@@ -146,7 +157,7 @@ impl Hca {
         }
         if self.needs_semaphores() {
             require!(
-                owned,
+                owned || upset,
                 "reset by a driver that does not hold the ownership register"
             );
             require!(flash_locked, "reset without the flash semaphore");
@@ -157,12 +168,14 @@ impl Hca {
     pub(super) fn begin_reset(&mut self, cx: &mut Context) {
         self.board.upset |= self.firmware.holds_memory();
         self.board.phase = Phase::Resetting;
-        self.board.flash_locked = false;
+        (self.board.flash_locked, self.board.left_running) = (false, false);
+        Timer::CutOff.cancel(cx);
+        cx.trust_again();
         self.card.faults.fatal_error = false;
         self.wipe();
         cx.reset_ports();
         cx.pci.set_intx(false);
-        cx.pci.config.clear();
+        cx.clear_configuration();
         self.update_presence(cx);
         Timer::ResetEnds.set(cx, RESET_TIME);
     }
@@ -178,10 +191,13 @@ impl Hca {
 
     pub(super) fn check_config_write(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         offset: usize,
         data: &[u8],
     ) -> Result {
+        if self.card.faults.gone {
+            return Ok(());
+        }
         require!(
             offset >= CONFIG_GATEWAY.end || offset + data.len() <= CONFIG_GATEWAY.start,
             "the words at 0x58 and 0x5c must be left alone"
@@ -190,7 +206,11 @@ impl Hca {
             self.board.phase != Phase::Resetting || self.board.upset,
             "lost, because the chip is still in reset"
         );
-        let Some(command) = COMMAND.checked_sub(offset).and_then(|at| data.get(at)) else {
+        let written = |register: usize| data.get(register.checked_sub(offset)?).copied();
+        if let Some(control) = written(POWER_CONTROL) {
+            self.set_power_state(cx, control)?;
+        }
+        let Some(command) = written(COMMAND) else {
             return Ok(());
         };
         if self.board.phase == Phase::Blank && command & COMMAND_MEMORY != 0 {
@@ -203,10 +223,6 @@ impl Hca {
                 ));
             }
         }
-        require!(
-            command & COMMAND_MASTER != 0 || self.may_let_go(),
-            "bus mastering is turned off before UNMAP_FA has stopped the firmware"
-        );
-        Ok(())
+        self.set_bus_master(cx, command & COMMAND_MASTER != 0)
     }
 }

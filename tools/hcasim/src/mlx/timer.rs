@@ -11,6 +11,11 @@ pub enum Timer {
     ResetEnds,
     /// A slow command is due.
     Command,
+    /// Bus mastering has long been off under running firmware, and no reset has come.
+    CutOff,
+    /// The firmware does DMA of its own accord.
+    Chatter,
+    Flood,
     /// This QP has more to send, or receives to flush.
     Work(u32),
     /// This QP has waited long enough for an acknowledgement, or after an RNR NAK.
@@ -28,6 +33,9 @@ impl Timer {
             Self::Work(qp) => (3, qp),
             Self::Retry(qp) => (4, qp),
             Self::Moderation(cq) => (5, cq),
+            Self::CutOff => (6, 0),
+            Self::Chatter => (7, 0),
+            Self::Flood => (8, 0),
         };
         (kind << 32) | u64::from(queue)
     }
@@ -39,7 +47,10 @@ impl Timer {
             2 => Self::Command,
             3 => Self::Work(token as u32),
             4 => Self::Retry(token as u32),
-            _ => Self::Moderation(token as u32),
+            5 => Self::Moderation(token as u32),
+            6 => Self::CutOff,
+            7 => Self::Chatter,
+            _ => Self::Flood,
         }
     }
 

@@ -28,6 +28,8 @@ const VPD_FLAG: u32 = 1 << 31;
 
 const EXPRESS_DEVICE_CONTROL: usize = 0x08;
 const EXPRESS_LINK_CONTROL: usize = 0x10;
+/// The extended capability for advanced error reporting.
+const ERROR_REPORTING: usize = 0x100;
 /// Eight lanes at 2.5 GT/s.
 const EXPRESS_LINK: u32 = (8 << 4) | 1;
 
@@ -118,7 +120,7 @@ impl Config {
     fn define_capability(&mut self, at: usize, capability: &Capability) {
         match capability {
             Capability::PowerManagement => {
-                // Version 3. The state survives a return to D0.
+                // Version 3. Configuration space survives a return to D0.
                 self.define(at, (3 << 16) | 0x01, 0);
                 self.define(at + 4, 1 << 3, 0b11);
             }
@@ -133,6 +135,11 @@ impl Config {
                 self.define(at + EXPRESS_DEVICE_CONTROL, 2 << 12, 0x7fff);
                 self.define(at + 0x0c, EXPRESS_LINK, 0);
                 self.define(at + EXPRESS_LINK_CONTROL, EXPRESS_LINK << 16, 0xcb);
+                // Its header, the masks of the two kinds of error, and their severity. None is ever logged.
+                self.define(ERROR_REPORTING, (1 << 16) | 0x01, 0);
+                self.define(ERROR_REPORTING + 0x08, 0, u32::MAX);
+                self.define(ERROR_REPORTING + 0x14, 0, u32::MAX);
+                self.define(ERROR_REPORTING + 0x0c, 0x0006_2030, u32::MAX);
                 self.express = Some(at);
             }
             &Capability::MsiX {

@@ -233,7 +233,7 @@ fn a_card_may_talk_nonsense_or_vanish() {
 fn a_bad_fault_is_refused() {
     let mut host = host(Hermon, Stage::Powered);
     for (name, arguments, reason) in [
-        ("slow", &[][..], "the faults are: clear"),
+        ("slow", &[][..], "the faults are: back, busy-firmware"),
         ("slow-commands", &["-1"], "needs milliseconds"),
         ("dead", &["MAP"], "no command called MAP"),
         ("dead", &["0"], "counted from 1"),

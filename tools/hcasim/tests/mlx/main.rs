@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The rules of Hermon, Arbel and Sinai, each kept and then broken by a small driver.
+//! The rules of the Mellanox cards, each kept and then broken by a small driver.
 //!
 //! A test fails on any violation that it does not expect, so each also shows that the lawful
 //! steps before the mistake pass.
@@ -10,9 +10,12 @@ mod driver;
 mod checksums;
 mod commands;
 mod completions;
+mod connectx;
 mod errata;
+mod faults;
 mod memory;
 mod reset;
+mod transport;
 mod work;
 
 use std::path::Path;

@@ -220,3 +220,17 @@ fn page_lists_fit_a_page() {
         }
     }
 }
+
+#[test]
+fn only_a_page_of_records_is_mapped_twice() {
+    let mut host = host(Arbel, Stage::Open);
+    let again = |icm| mapping(icm, behind(icm), PAGE);
+    host.must(MAP_ICM, 1, &again(UAR_CONTEXTS));
+    host.refused(
+        MAP_ICM,
+        1,
+        &mapping(UAR_CONTEXTS, behind(0), PAGE),
+        "mapped already",
+    );
+    host.refused(MAP_ICM, 1, &again(CQ_TABLE), "mapped already");
+}

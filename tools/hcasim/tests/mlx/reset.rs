@@ -142,7 +142,11 @@ fn ownership_is_handed_over() {
 fn firmware_stops_first() {
     for mut host in both(Stage::Running) {
         host.configure(&[(PCI_COMMAND, MEMORY_ON)]);
+        host.configure(&CONFIGURATION);
         host.expect("bus mastering is turned off before UNMAP_FA");
+        host.configure(&[(PCI_COMMAND, MEMORY_ON)]);
+        host.wait(60_000);
+        host.expect("no reset follows");
         host.must(UNMAP_FA, 0, &block());
         host.configure(&[(PCI_COMMAND, 0)]);
     }

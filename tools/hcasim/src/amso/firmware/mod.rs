@@ -3,6 +3,7 @@
 //! The firmware's RDMA side, from INIT to TERM.
 
 mod connections;
+mod lying;
 pub mod messages;
 pub mod qp;
 pub mod regions;

@@ -118,7 +118,7 @@ impl Qp {
         .event(id, status)
     }
 
-    fn entry(&self, header: Header, length: u32, stag: u32) -> Writer {
+    pub(super) fn entry(&self, header: Header, length: u32, stag: u32) -> Writer {
         header
             .write()
             .u64(self.context)

@@ -89,3 +89,44 @@ fn replies_can_be_refused_and_patched() {
     );
     assert!(a.bench().fault(0, "reply", &["253", "0"]).is_err());
 }
+
+#[test]
+fn a_card_goes_and_comes_back() {
+    let [mut a, _b] = hosts();
+    a.fault("gone", &[]);
+    assert_eq!((a.peek(WINDOW), a.register(DISABLE)), ([0xff; 4], u32::MAX));
+    a.fault("back", &[]);
+    a.bench()
+        .world
+        .config_write(0, crate::pci::COMMAND, &[0b110]);
+    a.start();
+}
+
+#[test]
+fn a_flood_fills_the_queues_that_are_emptied() {
+    let [a, _b] = hosts();
+    let qp = a.create_qp(16);
+    a.fault("flood", &["events", "100"]);
+    a.fault("flood", &["cqes", "50", "7"]);
+    let (mut events, mut completions) = (0, 0);
+    for _ in 0..20 {
+        a.bench().advance(crate::lies::FLOOD_INTERVAL);
+        events += std::iter::from_fn(|| a.event()).count();
+        completions += a.results(&qp).len();
+    }
+    assert_eq!([events, completions], [100, 50]);
+}
+
+#[test]
+fn a_false_reply_keeps_its_cookie() {
+    let [a, _b] = hosts();
+    let ask = || {
+        a.submit(request::RNIC_QUERY, 9, message().u32(RNIC_HANDLE));
+        a.consume(&a.replies).unwrap()
+    };
+    let (_, truth) = ask();
+    a.fault("lie", &["replies", "100"]);
+    let lies: Vec<_> = (0..20).map(|_| ask()).collect();
+    assert!(lies.iter().all(|(header, _)| header.cookie == 9));
+    assert!(lies.iter().filter(|(_, body)| *body != truth).count() > 15);
+}

@@ -2,6 +2,7 @@
 
 //! Starting and stopping the firmware.
 
+use super::mapping::first_page;
 use super::{Request, Stage};
 use crate::device::Context;
 use crate::mlx::chip::PAGE_SIZE;
@@ -17,6 +18,8 @@ pub struct Firmware {
     pub(super) stage: Stage,
     /// The pages given by MAP_FA.
     pub(super) area: u64,
+    /// The bus address of one of them.
+    pub sample_page: u64,
     /// The auxiliary pages that SET_ICM_SIZE asked for, and those given.
     pub(super) aux_needed: Option<u64>,
     pub(super) aux: u64,
@@ -33,6 +36,10 @@ impl Firmware {
 
     pub fn holds_memory(&self) -> bool {
         self.area > 0
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.stage > Stage::Halted
     }
 
     pub fn is_open(&self) -> bool {
@@ -69,6 +76,7 @@ impl Hca {
             "the firmware is running"
         );
         self.firmware.area += self.take_pages(cx, request)?;
+        self.firmware.sample_page = first_page(cx, request)?;
         Ok(())
     }
 

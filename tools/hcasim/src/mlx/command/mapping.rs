@@ -55,6 +55,11 @@ fn blocks(cx: &Context, request: &Request) -> Result<Vec<Block>> {
         .collect()
 }
 
+/// The bus address of the first block in a mailbox.
+pub(super) fn first_page(cx: &Context, request: &Request) -> Result<u64> {
+    Ok(BLOCK_BUS.get(&request.inbox::<BLOCK_ENTRY_SIZE>(cx)?) & !BLOCK_LOG_PAGES.max())
+}
+
 impl Hca {
     /// Takes memory for the firmware's own use, and counts its pages.
     pub(super) fn take_pages(&self, cx: &Context, request: &Request) -> Result<u64> {
@@ -69,8 +74,7 @@ impl Hca {
     /// Checks the contents of the pages in `range`, but for the EQ table and doorbell records.
     pub(super) fn check_new_icm(&self, cx: &Context, range: Range<u64>) -> Result {
         let tables = &self.card.memory.tables;
-        let (records, per_uar) = tables.uar_contexts;
-        let records = records..records.saturating_add(per_uar * u64::from(tables.uars));
+        let records = tables.records();
         let eqs = tables.of(Kind::Eq);
         for (icm, bus) in self.card.memory.icm.pages(range) {
             if !records.contains(&icm) && eqs.entries_in(&(icm..icm + PAGE_SIZE)).is_empty() {
@@ -91,6 +95,14 @@ impl Hca {
                 icm % PAGE_SIZE == 0 && icm.saturating_add(size) <= self.card.chip.spec().max_icm,
                 "ICM address {icm:#x} is not a page of the card's address space"
             );
+            // mthca maps a page of a user's doorbell records again each time that it is used anew.
+            let memory = &self.card.memory;
+            if size == PAGE_SIZE
+                && memory.tables.records().contains(&icm)
+                && memory.icm.translate(icm).is_ok_and(|old| old == bus)
+            {
+                continue;
+            }
             self.card.memory.icm.map(icm..icm + size, bus)?;
             if self.firmware.is_open() {
                 self.check_new_icm(cx, icm..icm + size)?;

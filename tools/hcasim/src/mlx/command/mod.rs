@@ -16,6 +16,7 @@ use super::chip::{Chip, PAGE_SIZE};
 use super::error::{require, Result};
 use super::Hca;
 use crate::device::Context;
+use std::cell::Cell;
 use Stage::{Halted, Open, Running};
 
 /// How far the firmware has come.
@@ -93,6 +94,7 @@ const SHARED: &[Command] = &[
     command(0x25, "READ_MGM", Open, Hca::read_mgm),
     command(0x26, "WRITE_MGM", Open, Hca::write_mgm),
     command(0x27, "MGID_HASH", Open, Hca::mgid_hash),
+    command(0x30, "DIAG_RPRT", Open, Hca::diag_rprt),
     command(0x31, "NOP", Running, |_, _, _| Ok(())),
 ];
 
@@ -124,6 +126,8 @@ pub struct Request {
     pub output: u64,
     token: u16,
     by_event: bool,
+    /// The bytes written to the output mailbox.
+    pub answered: Cell<usize>,
 }
 
 fn mailbox(address: u64) -> Result<u64> {
@@ -153,7 +157,9 @@ impl Request {
     }
 
     pub fn outbox(&self, cx: &Context, answer: &[u8]) -> Result {
-        Ok(cx.dma.write(mailbox(self.output)?, answer)?)
+        cx.dma.write(mailbox(self.output)?, answer)?;
+        self.answered.set(answer.len());
+        Ok(())
     }
 
     /// Returns the last state of an object, unless the opcode modifier declines it.

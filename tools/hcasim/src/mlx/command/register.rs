@@ -5,7 +5,7 @@
 use super::{find, Request, Stage};
 use crate::device::Context;
 use crate::mlx::eq::Event;
-use crate::mlx::error::{refusal, require, violation, Result};
+use crate::mlx::error::{refusal, require, violation, Error, Result};
 use crate::mlx::faults::Trigger;
 use crate::mlx::field::{bit, bits, half, quad, word, Field, Narrow};
 use crate::mlx::timer::Timer;
@@ -57,6 +57,7 @@ impl Register {
             output: OUTPUT.get(bytes),
             token: TOKEN.u16(bytes),
             by_event: BY_EVENT.is_set(bytes),
+            answered: Default::default(),
         }
     }
 
@@ -140,6 +141,10 @@ impl Hca {
         if request.by_event {
             self.register.free();
         }
+        if Trigger::fires(&mut faults.swallows_at, name) {
+            self.board.upset = true;
+            return;
+        }
         let Some(delay) = faults.command_delay else {
             return self.run(cx, request);
         };
@@ -150,6 +155,9 @@ impl Hca {
     }
 
     pub(in crate::mlx) fn run_delayed_command(&mut self, cx: &mut Context) {
+        if self.card.faults.is_absent() {
+            return;
+        }
         if let Some(request) = self.register.delayed.pop_front() {
             self.run(cx, request);
             Timer::Command.set(cx, self.card.faults.command_delay.unwrap_or_default());
@@ -165,7 +173,7 @@ impl Hca {
         } = request;
         let name = find(self.card.chip, opcode).map_or("command", |command| command.name);
         self.card.trace(format_args!("{name} {modifier:#x}"));
-        let status = self.execute(cx, &mut request).map_or_else(
+        let mut status = self.execute(cx, &mut request).map_or_else(
             |error| {
                 self.card
                     .report(cx, format_args!("{name} {modifier:#x}"), &error);
@@ -173,6 +181,7 @@ impl Hca {
             },
             |()| 0,
         );
+        self.card.corrupt_reply(cx, name, &mut request, &mut status);
         if !request.by_event {
             OUTPUT.set(&mut self.register.bytes, request.output);
             STATUS.set(&mut self.register.bytes, status);
@@ -195,7 +204,8 @@ impl Hca {
         let command = find(self.card.chip, request.opcode).ok_or_else(|| {
             violation!(BadOpcode, "this card has no opcode {:#x}", request.opcode)
         })?;
-        self.check_may_command()?;
+        self.check_may_command()
+            .map_err(|error| self.unless_upset(error))?;
         let faults = &mut self.card.faults;
         if faults.fatal_error || Trigger::fires(&mut faults.fails_at, command.name) {
             self.board.upset |= undoes(command.name, request);
@@ -211,11 +221,13 @@ impl Hca {
             };
             Err(violation!(BadSystemState, "this needs {first} first"))
         };
-        // Once a fault has upset the teardown, what follows is not the driver's doing.
-        result.map_err(|mut error| {
-            error.violation &= !self.board.upset;
-            error
-        })
+        result.map_err(|error| self.unless_upset(error))
+    }
+
+    /// Once a fault has upset the teardown, what follows is not the driver's doing.
+    fn unless_upset(&self, mut error: Error) -> Error {
+        error.violation &= !self.board.upset;
+        error
     }
 }
 

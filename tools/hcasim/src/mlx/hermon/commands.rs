@@ -20,7 +20,6 @@ pub const COMMANDS: &[Command] = &[
     command(0x0c, "SET_PORT", Open, set_port),
     command(0x23, "CONF_SPECIAL_QP", Open, conf_special_qp),
     command(0x2c, "MODIFY_CQ", Open, modify_cq),
-    command(0x30, "DIAG_RPRT", Open, Hca::diag_rprt),
     command(0x34, "MOD_STAT_CFG", Running, mod_stat_cfg),
     command(0x3a, "CONFIG_DEV", Open, keep_defaults),
     command(0x43, "QUERY_PORT", Running, query_port),
@@ -80,6 +79,6 @@ fn modify_cq(hca: &mut Hca, cx: &mut Context, request: &mut Request) -> Result {
 }
 
 fn set_node(_: &mut Hca, cx: &mut Context, request: &mut Request) -> Result {
-    cx.agent_mut().description = request.inbox(cx)?;
+    cx.set_description(request.inbox(cx)?);
     Ok(())
 }

@@ -156,7 +156,10 @@ impl Ring {
     ) -> Result {
         match ownership {
             Ownership::Laps => OWNER.set(&mut entry, self.lap(index)),
-            Ownership::HandedBack => self.check_handed_back(dma, memory, index)?,
+            Ownership::HandedBack => {
+                self.check_handed_back(dma, memory, index)?;
+                OWNER.set(&mut entry, false);
+            }
         }
         let address = self.address(index).wrapping_add(self.padding() as u64);
         self.write(dma, memory, address, &entry[..LAST_WORD])?;

@@ -201,6 +201,12 @@ impl Tables {
         table.map_or(number, |table| number % table.count)
     }
 
+    /// The ICM addresses of Arbel's doorbell records.
+    pub fn records(&self) -> Range<u64> {
+        let (base, per_uar) = self.uar_contexts;
+        base..base.saturating_add(per_uar * u64::from(self.uars))
+    }
+
     /// The ICM addresses of the firmware's own MTT entries.
     pub fn reserved_mtts(&self) -> Range<u64> {
         self.mtt_base..self.mtt_base.saturating_add(self.reserved_mtts * MTT_SIZE)

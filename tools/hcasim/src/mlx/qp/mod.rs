@@ -106,13 +106,17 @@ impl Qps {
         }
     }
 
-    pub fn user_of_cq(&self, cq: u32) -> Option<u32> {
-        let uses = |qp: &&Qp| {
+    pub fn numbers(&self) -> impl Iterator<Item = u32> + '_ {
+        self.by_index.values().map(|qp| qp.number)
+    }
+
+    pub fn users_of_cq(&self, cq: u32) -> impl Iterator<Item = u32> + '_ {
+        let uses = move |qp: &&Qp| {
             [SEND_CQ, RECEIVE_CQ]
                 .iter()
                 .any(|field| field.u32(&qp.context) == cq)
         };
-        self.by_index.values().find(uses).map(|qp| qp.number)
+        self.by_index.values().filter(uses).map(|qp| qp.number)
     }
 
     pub fn user_of_srq(&self, srq: u32) -> Option<u32> {
@@ -230,7 +234,7 @@ impl Hca {
             .qps
             .by_index
             .get_mut(&index)
-            .filter(|_| !self.card.faults.gone)
+            .filter(|_| !self.card.faults.is_absent())
         else {
             return;
         };

@@ -355,7 +355,8 @@ impl Engine<'_, '_> {
         match nak {
             Nak::Access => self.note(Diagnostic::AccessDeniedToPeer),
             Nak::InvalidRequest => self.note(Diagnostic::InvalidRequestReceived),
-            Nak::Sequence | Nak::Operation => {}
+            Nak::Operation => self.note(Diagnostic::OperationFailedForPeer),
+            Nak::Sequence => {}
         }
         self.reply(psn, Body::Syndrome(NAK | nak as u8));
         self.send_replies(u64::MAX);
@@ -374,6 +375,10 @@ impl Engine<'_, '_> {
         match self.take_in_order(packet) {
             Ok(()) => {}
             Err(Refusal::Receive(_)) => self.enter_error(),
+            Err(Refusal::NotReady) => {
+                self.note(Diagnostic::UnreliableDropped);
+                self.qp.responder.partial = None;
+            }
             Err(_) => self.qp.responder.partial = None,
         }
     }

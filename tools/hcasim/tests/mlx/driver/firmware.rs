@@ -21,11 +21,15 @@ pub const HW2SW_CQ: u32 = 0x17;
 pub const RST2INIT: u32 = 0x19;
 pub const INIT2RTR: u32 = 0x1a;
 pub const RTR2RTS: u32 = 0x1b;
+pub const RTS2RTS: u32 = 0x1c;
 pub const TO_ERROR: u32 = 0x1e;
 /// With the opcode modifier for any state and no mailbox.
 pub const TO_RESET: u32 = 0x3021;
+pub const QUERY_QP: u32 = 0x22;
 pub const MAD_IFC: u32 = 0x24;
 pub const SYNC_TPT: u32 = 0x2f;
+/// With the opcode modifier for the transport's counters.
+pub const DIAG_RPRT: u32 = 0x2030;
 pub const NOP: u32 = 0x31;
 pub const SW2HW_SRQ: u32 = 0x35;
 pub const HW2SW_SRQ: u32 = 0x36;

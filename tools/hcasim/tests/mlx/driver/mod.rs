@@ -13,6 +13,7 @@ pub use Chip::*;
 
 use hcasim::bench::Bench;
 use hcasim::bits::Field;
+use hcasim::control::Command;
 use std::time::Duration;
 
 pub const PAGE: u64 = 4096;
@@ -100,7 +101,12 @@ pub fn both(stage: Stage) -> impl Iterator<Item = Host> {
 }
 
 pub fn host(chip: Chip, stage: Stage) -> Host {
-    let model = hcasim::models::create(&format!("{chip:?}").to_lowercase(), 0).unwrap();
+    host_of(&format!("{chip:?}").to_lowercase(), chip, stage)
+}
+
+/// Any model that is driven like `chip`.
+pub fn host_of(name: &str, chip: Chip, stage: Stage) -> Host {
+    let model = hcasim::models::create(name, 0).unwrap();
     let mut host = Host {
         bench: Bench::new(vec![model]),
         chip,
@@ -182,6 +188,14 @@ impl Host {
         let words: Vec<_> = line.split(' ').collect();
         self.bench.fault(0, words[0], &words[1..]).unwrap();
         self.bench.settle();
+    }
+
+    /// A figure of `simctl stats`.
+    pub fn stat(&mut self, name: &str) -> u64 {
+        let stats = Command::Stats { adapter: 0 }
+            .run(&mut self.bench.world)
+            .unwrap();
+        stats[name].as_u64().expect(name)
     }
 
     /// There must be violations since the last call, and the first must hold `text`.

@@ -7,6 +7,7 @@ use super::*;
 /// The first number that neither chip reserves.
 pub const QP: u32 = 1024;
 pub const SRQ: u32 = 64;
+pub const RC: u32 = 0;
 pub const UC: u32 = 1;
 pub const UD: u32 = 3;
 pub const LID: u32 = 1;
@@ -165,6 +166,10 @@ impl Host {
 
     /// Makes an SRQ whose WQEs are linked in order and hold nothing, and returns its record.
     pub fn create_srq(&mut self) -> Record {
+        self.create_srq_with(|context| context)
+    }
+
+    pub fn create_srq_with(&mut self, change: impl FnOnce(Block) -> Block) -> Record {
         let (address, record) = (self.allocate(PAGE), self.record(Kind::Srq, SRQ));
         let slot = |index: u32| address + u64::from(index) * RECEIVE_STRIDE;
         for index in 0..RECEIVE_SLOTS {
@@ -187,7 +192,7 @@ impl Host {
                 .word(0x0c, stride_and_uar)
                 .quad(0x10, address)
         };
-        self.must(SW2HW_SRQ, SRQ, &context);
+        self.must(SW2HW_SRQ, SRQ, &change(context));
         record
     }
 
