@@ -13,7 +13,7 @@ running := $(shell uname -r)
 target = $(if $(KDIR),"$(KDIR)" "$(OUT)",/lib/modules/$(running)/build build/host)
 
 .PHONY: all modules install uninstall deb man tools demo test test-packages \
-	test-in-tree soak fabrics bench manual rustdoc rust-analyzer fmt clean
+	test-in-tree soak fabrics bench bench-drivers bench-report manual rustdoc rust-analyzer fmt clean
 
 ifneq ($(KDIR)$(filter 7.3.%,$(running)),)
 all:
@@ -80,8 +80,16 @@ fabrics: tools modules
 			'export HCA_WAIT_SECONDS=3600 LIMIT=600; hca up && bash tools/testing/guest/subnet.sh'; \
 	done; done
 
+# For example: make bench-drivers DRIVERS="--quick --chip arbel post ipoib"
+bench-drivers: tools modules
+	@$(in-root) make -s -C tools/testing/bench
+	@$(in-root) python3 tools/testing/bench/drivers.py $(DRIVERS)
+
+bench-report:
+	@$(in-root) python3 tools/testing/bench/report.py
+
 # For example: make bench ROUTING="--seed 7 random-* tree-648" SWEEPS=tree-648
-bench: tools modules
+bench: bench-drivers
 	@scripts/bootstrap test
 	@set -f; $(in-root) python3 tools/testing/bench/routing.py $(ROUTING)
 	@$(in-root) python3 tools/testing/bench/sweeps.py $(SWEEPS)

@@ -32,6 +32,8 @@ class Guest:
         self.qemu.add("-kernel", kernel.image, "-initrd", run / "initramfs")
         self.qemu.add("-append", f"{PARAMETERS} {options.append}")
         self.qemu.add_port("log", f"file,path={escaped(options.log)}", "virtconsole")
+        if options.plugin:
+            self.qemu.add("-plugin", options.plugin)
         self.add_directories(kernel)
         self.add_adapters()
         self.write_settings(kernel)

@@ -119,6 +119,7 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     add("--memory", type=int, default=2048, metavar="MIB", help="(%(default)s)")
     add("--timeout", type=float, metavar="SECONDS", help="fail if the guest runs for longer")
     add("--kvm", action="store_true", help="use KVM in place of emulation")
+    add("--plugin", metavar="FILE[,ARGUMENT...]", help="a plugin for QEMU's emulator")
     add("--no-load", action="store_true", help="leave 'hca up' to COMMAND")
     add("--no-build", action="store_true", help="use the programs and modules as last built")
     add("command", nargs="*", metavar="COMMAND", help=argparse.SUPPRESS)
