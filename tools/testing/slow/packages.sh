@@ -22,7 +22,8 @@ host() {
 
 boot() {
 	start_systemd
-	eventually 300 host systemctl -q is-active multi-user.target
+	eventually 60 host test -S /run/systemd/private
+	host timeout 90 systemctl start multi-user.target
 	host udevadm settle
 }
 
@@ -102,7 +103,7 @@ second_boot() {
 	power_off
 	boot
 	eventually 60 driven_by ib_hermon mlx4_core
-	eventually 120 port_has "$second" lid 0x777
+	eventually 60 port_has "$second" lid 0x777
 }
 
 move_back() {
@@ -120,6 +121,7 @@ removal() {
 	fails compgen -G '/etc/driverctl.d/*'
 }
 
+tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
 # These would only cost time, or manage the subnet themselves.
 for unit in getty.target opensm.service ldconfig.service timers.target rdma-ndd.service \
 	systemd-{firstboot,hwdb-update,journal-catalog-update,logind,sysusers,tmpfiles-setup}.service; do
@@ -127,6 +129,7 @@ for unit in getty.target opensm.service ldconfig.service timers.target rdma-ndd.
 done
 
 check "at boot, mlx4_core has both cards, and nothing of ours is loaded" first_boot
+((failures == 0)) || { host journalctl --no-pager -n 60; exit 1; }
 check "the packages are installed, and DKMS has built and signed the modules" installed
 check "modprobe ib_hermon moves no card" loading_moves_nothing
 check "driverctl moves one card" move_first
