@@ -91,6 +91,8 @@ const THIRD: Spec = Spec {
     old_firmware: [2, 10, 700],
     speeds: speed::up_to(speed::FDR),
     msix_vectors: 128,
+    // Once QUERY_FUNC has named the reserved UARs, mlx4 gives all the others to queues.
+    first_uar: SPEC.reserved_uars,
     eqs: Quota {
         max: 128,
         ..SPEC.eqs

@@ -75,16 +75,17 @@ pub fn write(hca: &mut Hca, cx: &mut Context, offset: u64, data: &[u8]) -> Resul
             queue.announce(cx, card, &wqe)
         });
     }
-    match (offset, uar < SPEC.first_uar) {
-        (SEND_DOORBELL, false) if data.len() == 4 => {
+    let serves_queues = uar >= hca.card.chip.spec().first_uar;
+    match (offset, serves_queues) {
+        (SEND_DOORBELL, true) if data.len() == 4 => {
             hca.ring_send(cx, uar, SEND_QP.u32(data), |_, _, _| Ok(()))
         }
-        (CQ_DOORBELL..CQ_DOORBELL_END, false) => match hca.doorbells.assemble(uar, offset, data)? {
+        (CQ_DOORBELL..CQ_DOORBELL_END, true) => match hca.doorbells.assemble(uar, offset, data)? {
             Some(doorbell) => hca.card.arm_cq(cx, uar, &doorbell),
             None => Ok(()),
         },
-        (EQ_DOORBELLS..EQ_DOORBELLS_END, true)
-            if data.len() == 4 && offset % EQ_DOORBELL_STRIDE == 0 =>
+        (EQ_DOORBELLS..EQ_DOORBELLS_END, _)
+            if uar < SPEC.first_uar && data.len() == 4 && offset % EQ_DOORBELL_STRIDE == 0 =>
         {
             let eq = uar * EQS_PER_UAR + ((offset - EQ_DOORBELLS) / EQ_DOORBELL_STRIDE) as u32;
             let moved = hca.card.set_eq_index(cx, eq, EQ_INDEX.u32(data));
