@@ -29,6 +29,11 @@ void **rdma_rs_netdev_private(const struct net_device *dev)
 	return netdev_priv(dev);
 }
 
+const char *rdma_rs_netdev_name(const struct net_device *dev)
+{
+	return dev->name;
+}
+
 void rdma_rs_netdev_hold(struct net_device *dev)
 {
 	dev_hold(dev);

@@ -31,4 +31,10 @@ module! {
     name: "rdma_rs",
     description: "Rust abstractions for RDMA drivers",
     license: "GPL",
+    params: {
+        restarts: u32 {
+            default: 5,
+            description: "Times in a row that a failed card is restarted",
+        },
+    },
 }

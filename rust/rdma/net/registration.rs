@@ -15,7 +15,10 @@ use kernel::{
 use rdma_bindings as bindings;
 
 use super::{packet::raw_device, NetDevice, Packet, Rtnl};
-use crate::{gate::Gate, platform::pci::Function};
+use crate::{
+    gate::Gate,
+    platform::pci::{Function, Role},
+};
 
 /// The driver of an interface.
 pub trait Driver: Send + Sync + 'static {
@@ -82,7 +85,8 @@ struct State<D: Driver> {
 pub struct Registration<D: Driver> {
     raw: NonNull<bindings::net_device>,
     _state: Arc<State<D>>,
-    _function: Arc<Function>,
+    function: Arc<Function>,
+    role: Role,
 }
 
 // SAFETY: Any thread may unregister an interface, and the driver and its link are `Send`.
@@ -116,6 +120,31 @@ impl<D: Driver> Registration<D> {
             link: UnsafeCell::new(None),
         };
         let state = Arc::new(state, GFP_KERNEL)?;
+        let register = |name: &CStr| {
+            Self::register(
+                function,
+                &config,
+                &state,
+                name,
+                (frames, interval, idle_polls),
+            )
+        };
+        let role = Role::Interface { port: config.port };
+        let former = function.former_name(role);
+        match former.map(|name| register(name.as_c_str())) {
+            None | Some(Err(EEXIST)) => register(&name),
+            Some(outcome) => outcome,
+        }
+    }
+
+    /// `name` is one that an interface can have, or a pattern for one with a single `%d`.
+    fn register(
+        function: &Arc<Function>,
+        config: &Config,
+        state: &Arc<State<D>>,
+        name: &CStr,
+        (frames, interval, idle_polls): (bool, c_ulong, u32),
+    ) -> Result<Self> {
         let parent = raw_device(function);
         // SAFETY: The name fits, the parent is a bound device, and the address has six bytes.
         let raw = NonNull::new(unsafe {
@@ -123,11 +152,11 @@ impl<D: Driver> Registration<D> {
         })
         .ok_or(ENOMEM)?;
 
-        let (device, (min, max)) = (raw.as_ptr(), config.mtus.into_inner());
+        let (device, (min, max)) = (raw.as_ptr(), config.mtus.clone().into_inner());
         // SAFETY: Nothing else uses the interface yet, and its private area has room for a pointer.
         // `drop` unregisters it before the state is freed.
         let status = unsafe {
-            *bindings::rdma_rs_netdev_private(device) = Arc::as_ptr(&state).cast_mut().cast();
+            *bindings::rdma_rs_netdev_private(device) = Arc::as_ptr(state).cast_mut().cast();
             bindings::rdma_rs_netdev_set_ops(device, State::<D>::OPERATIONS);
             bindings::rdma_rs_netdev_set_limits(
                 device,
@@ -144,8 +173,9 @@ impl<D: Driver> Registration<D> {
         // INVARIANT: It was set up and registered just above.
         Ok(Self {
             raw,
-            _state: state,
-            _function: function.clone(),
+            _state: state.clone(),
+            function: function.clone(),
+            role: Role::Interface { port: config.port },
         })
     }
 
@@ -159,9 +189,11 @@ impl<D: Driver> Registration<D> {
 impl<D: Driver> Drop for Registration<D> {
     fn drop(&mut self) {
         // SAFETY: The interface is registered. Unregistering stops it, and waits for every
-        // reference and callback.
+        // reference and callback. Its name is terminated, and then no longer changes.
         unsafe {
             bindings::unregister_netdev(self.raw.as_ptr());
+            let name = CStr::from_char_ptr(bindings::rdma_rs_netdev_name(self.raw.as_ptr()));
+            self.function.remember_name(self.role, name);
             bindings::free_netdev(self.raw.as_ptr());
         }
     }

@@ -4,24 +4,33 @@
 
 mod config;
 mod driver;
+mod mappings;
+mod names;
+mod supervisor;
 
 pub use self::{
     config::SavedConfig,
     driver::{Adapter, Driver},
 };
 
+pub(crate) use self::names::Role;
+
 use core::ops::Range;
 
 use kernel::{
     bindings,
-    device::{self, Bound, Core},
-    dma::{Device as _, DmaMask},
+    device::{self, Bound},
     error::to_result,
     pci,
     prelude::*,
-    sizes::SZ_1G,
-    sync::{aref::ARef, atomic::Atomic, Arc, Completion},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex,
+    },
 };
+
+use self::{mappings::Mappings, supervisor::Supervisor};
+use crate::new_mutex;
 
 /// The entry of an ID table for a device whose vendor `pci::Vendor` has no name for.
 pub const fn device_id(vendor: u16, device: u16) -> pci::DeviceId {
@@ -35,53 +44,55 @@ pub const fn device_id(vendor: u16, device: u16) -> pci::DeviceId {
 /// # Invariants
 ///
 /// The function is enabled and its regions are requested. It is bound to the driver, because
-/// unbinding waits for `released`.
+/// unbinding waits until this is dropped.
 pub struct Function {
-    pci: ARef<pci::Device>,
-    released: Arc<Completion>,
+    supervisor: Arc<Supervisor>,
+    mappings: Pin<KBox<Mutex<Mappings>>>,
     pub(super) has_vectors: Atomic<bool>,
 }
 
 impl Function {
     /// # Safety
     ///
-    /// The driver must have done no DMA allocation or mapping yet. If this succeeds, the caller
-    /// must keep `pci` bound until `released` completes.
-    unsafe fn new(
-        pci: &pci::Device<Core<'_>>,
-        owner: &'static CStr,
-        released: Arc<Completion>,
-    ) -> Result<Self> {
-        // SAFETY: The caller promises that no DMA operation runs meanwhile.
-        unsafe {
-            pci.dma_set_mask_and_coherent(DmaMask::new::<64>())?;
-            pci.dma_set_max_seg_size(SZ_1G as u32);
-        }
-        pci.enable_device_mem()?;
-        let raw = Self::raw_of(pci);
+    /// If this succeeds, the device must stay bound until the supervisor's `released` is signalled.
+    unsafe fn new(supervisor: &Arc<Supervisor>, owner: &'static CStr) -> Result<Self> {
+        let mappings = KBox::pin_init(new_mutex!(Mappings::new()), GFP_KERNEL)?;
+        let raw = supervisor.raw();
+        // SAFETY: `raw` is a valid device.
+        to_result(unsafe { bindings::pci_enable_device_mem(raw) })?;
         // SAFETY: `raw` is a valid device, and `owner` is static.
         let status = unsafe { bindings::pci_request_regions(raw, owner.as_char_ptr()) };
         if let Err(error) = to_result(status) {
-            dev_err!(pci, "cannot reserve the BARs\n");
+            dev_err!(supervisor.pci(), "cannot reserve the BARs\n");
             // SAFETY: The device was enabled just above.
             unsafe { bindings::pci_disable_device(raw) };
             return Err(error);
         }
         // INVARIANT: Enabled and requested just above; the caller promises the rest.
         Ok(Self {
-            pci: pci.into(),
-            released,
+            supervisor: supervisor.clone(),
+            mappings,
             has_vectors: Atomic::new(false),
         })
     }
 
-    fn raw_of(pci: &pci::Device) -> *mut bindings::pci_dev {
-        // `pci::Device` is a transparent wrapper of an opaque `struct pci_dev`.
-        core::ptr::from_ref(pci).cast_mut().cast()
+    /// Asks for the driver to be dropped and probed again, soon. Does not sleep.
+    pub fn report_failure(&self) {
+        self.supervisor.report_failure();
+    }
+
+    /// Whether the card has run before, since the function was bound.
+    pub fn is_restart(&self) -> bool {
+        self.supervisor.has_run.load(Relaxed)
+    }
+
+    /// Whether the function answers configuration reads. One that is in reset or gone does not.
+    pub fn is_present(&self) -> bool {
+        self.supervisor.is_present()
     }
 
     pub(super) fn raw(&self) -> *mut bindings::pci_dev {
-        Self::raw_of(&self.pci)
+        self.supervisor.raw()
     }
 
     pub(crate) fn raw_device(&self) -> *mut bindings::device {
@@ -91,7 +102,7 @@ impl Function {
 
     /// The PCI device, for its identifiers.
     pub fn pci(&self) -> &pci::Device {
-        &self.pci
+        self.supervisor.pci()
     }
 
     /// The generic device, for logging and as the parent of class devices.
@@ -107,8 +118,8 @@ impl Function {
         }
         // SAFETY: `raw` points to a live device, whose resources do not change while it is bound.
         let flags = unsafe { (*self.raw()).resource[index as usize].flags };
-        let start = self.pci.resource_start(index).ok()?;
-        let size = self.pci.resource_len(index).ok()?;
+        let start = self.pci().resource_start(index).ok()?;
+        let size = self.pci().resource_len(index).ok()?;
         (flags & bindings::IORESOURCE_MEM as c_ulong != 0 && size != 0).then(|| start..start + size)
     }
 
@@ -131,6 +142,6 @@ impl Drop for Function {
             bindings::pci_release_regions(self.raw());
             bindings::pci_disable_device(self.raw());
         }
-        self.released.complete_all();
+        self.supervisor.released.complete();
     }
 }

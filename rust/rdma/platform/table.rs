@@ -4,7 +4,7 @@
 
 use kernel::{
     prelude::*,
-    sync::{new_mutex, LockClassKey, Mutex, SetOnce, SpinLockIrq},
+    sync::{LockClassKey, Mutex, SetOnce, SpinLockIrq},
 };
 
 const LEAF_SLOTS: usize = 256;
@@ -42,12 +42,6 @@ macro_rules! new_table {
     };
 }
 
-/// Not generic, because lockdep wants one address for the name of a class.
-#[inline(never)]
-fn growth_lock() -> Result<Pin<KBox<Mutex<()>>>> {
-    KBox::pin_init(new_mutex!(()), GFP_KERNEL)
-}
-
 impl<T> Table<T> {
     #[doc(hidden)]
     pub fn new(
@@ -62,7 +56,7 @@ impl<T> Table<T> {
         }
         Ok(Self {
             leaves,
-            growing: growth_lock()?,
+            growing: KBox::pin_init(crate::new_mutex!(()), GFP_KERNEL)?,
             name,
             class,
         })

@@ -6,6 +6,9 @@ use kernel::{bindings, container_of, prelude::*, static_lock_class, time::Delta,
 
 /// The job of a [`Work`].
 pub trait WorkHandler: Send + Sync + 'static {
+    /// Whether the job drops other work. lockdep must know the two kinds apart.
+    const DROPS_WORK: bool = false;
+
     /// Does the job, and may sleep. Returns the delay after which to do it again, if any.
     fn run(&self) -> Option<Delta>;
 }
@@ -62,9 +65,16 @@ impl<H: WorkHandler> Item<H> {
 ///
 /// `slot` must be valid for writing, and `run` must suit the work item in it.
 #[inline(never)]
-unsafe fn initialise(slot: *mut bindings::delayed_work, run: bindings::work_func_t) {
-    let name = c"rdma_rs work".as_char_ptr();
-    let (work_class, timer_class) = (static_lock_class!(), static_lock_class!());
+unsafe fn initialise(
+    slot: *mut bindings::delayed_work,
+    run: bindings::work_func_t,
+    is_outer: bool,
+) {
+    let (name, work_class, timer_class) = match is_outer {
+        false => (c"rdma_rs work", static_lock_class!(), static_lock_class!()),
+        true => (c"rdma_rs outer", static_lock_class!(), static_lock_class!()),
+    };
+    let name = name.as_char_ptr();
     // SAFETY: The name and the classes are static, and the caller promises the rest.
     unsafe {
         let (work, timer) = (&raw mut (*slot).work, &raw mut (*slot).timer);
@@ -82,8 +92,10 @@ unsafe fn initialise(slot: *mut bindings::delayed_work, run: bindings::work_func
 impl<H: WorkHandler> Work<H> {
     /// Creates work that is not yet scheduled.
     pub fn new(handler: H) -> Result<Self> {
-        // SAFETY: `slot` is valid for writing, and `run` gets the work item of an `Item<H>`.
-        let work = Opaque::ffi_init(|slot| unsafe { initialise(slot, Some(Item::<H>::run)) });
+        let work = Opaque::ffi_init(|slot| {
+            // SAFETY: `slot` is valid for writing, and `run` gets the work item of an `Item<H>`.
+            unsafe { initialise(slot, Some(Item::<H>::run), H::DROPS_WORK) }
+        });
         // INVARIANT: `work` is initialised just above.
         KBox::pin_init(pin_init!(Item { work <- work, handler }), GFP_KERNEL).map(Self)
     }

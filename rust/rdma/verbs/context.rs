@@ -71,8 +71,8 @@ impl Mapping<'_> {
 
     /// Maps the page at `offset` bytes into a BAR of the parent device.
     ///
-    /// The program must have asked for exactly one page. When the device is unregistered, the core
-    /// replaces it with ordinary memory.
+    /// The program must have asked for exactly one page. When the card fails or the device is
+    /// unregistered, ordinary memory takes its place.
     pub fn map_bar_page(self, bar: u32, offset: u64, caching: Caching) -> Result<Mapped> {
         const PAGE: u64 = PAGE_SIZE as u64;
 
@@ -89,6 +89,12 @@ impl Mapping<'_> {
         let combine = caching == Caching::WriteCombining;
         // SAFETY: This is the `mmap` callback, and the page lies within the device's own BAR.
         to_result(unsafe { bindings::rdma_rs_mmap_io(self.context, self.area, address, combine) })?;
+        // SAFETY: The area is one of the context's file, which is closed only after `destroy`.
+        unsafe {
+            let file = (*self.area.cast::<kernel::bindings::vm_area_struct>()).vm_file;
+            self.parent
+                .note_mapping(self.context.addr(), (*file).f_mapping)?;
+        }
         Ok(Mapped(()))
     }
 }
@@ -129,6 +135,9 @@ unsafe extern "C" fn create<P: Provider>(
 ///
 /// Only for the core to call, as `dealloc_ucontext`.
 unsafe extern "C" fn destroy<P: Provider>(raw: *mut bindings::ib_ucontext) {
+    // SAFETY: The context is live, and this is a callback of its device.
+    let device = unsafe { Device::<P>::from_raw((*raw).device) };
+    device.common().parent.forget_mappings(raw.addr());
     // SAFETY: This is the core's last use of a live context.
     unsafe { Context::<P>::drop_value(raw) };
 }

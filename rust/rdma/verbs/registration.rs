@@ -21,7 +21,10 @@ use crate::{
         Port, //
     },
     new_mutex,
-    platform::pci::Function,
+    platform::pci::{
+        Function,
+        Role, //
+    },
 };
 use core::{
     marker::PhantomData,
@@ -58,6 +61,7 @@ pub struct Config {
     /// The driver's module.
     pub module: &'static ThisModule,
     /// The start of the device's name, such as `mlx4_`. The lowest free number follows it.
+    /// A card that restarts gets the name that it had, if that is still free.
     pub name: &'static str,
     /// The library that programs need.
     pub library: UserLibrary,
@@ -151,11 +155,23 @@ impl<P: Provider> Registration<P> {
         transport(device)?;
 
         // SAFETY: The device is complete, and `parent` is a `struct device` that it holds a
-        // reference to. The only conversion in `name` is the `%d` that the core expects.
-        to_result(unsafe {
+        // reference to. The only conversion in either name is the `%d` that the core expects. A
+        // second attempt is made only if the first did not get as far as naming the device.
+        let register = |name: &CStr| unsafe {
             bindings::rdma_rs_set_parent(raw, parent);
-            bindings::ib_register_device(raw, name.as_char_ptr(), parent)
-        })
+            to_result(bindings::ib_register_device(
+                raw,
+                name.as_char_ptr(),
+                parent,
+            ))
+        };
+        let former = this.common().parent.former_name(Role::Rdma);
+        match former.map(|name| register(name.as_c_str())) {
+            // SAFETY: The device is not registered.
+            Some(Err(ENFILE)) if unsafe { this.name() }.is_empty() => register(&name),
+            Some(outcome) => outcome,
+            None => register(&name),
+        }
         .inspect_err(|_| {
             // The core has undone its work while events could still be reported, so nobody else
             // will wait for the last of them.
@@ -206,6 +222,14 @@ impl<P: Provider> Registration<P> {
         unsafe { Common::from_raw(self.raw.as_ptr()) }
     }
 
+    /// # Safety
+    ///
+    /// The device must not be registered, or it could be renamed.
+    unsafe fn name(&self) -> &CStr {
+        // SAFETY: The device is live, and the core keeps its name terminated.
+        unsafe { CStr::from_char_ptr((&raw const (*self.raw.as_ptr()).name).cast()) }
+    }
+
     /// Returns the registered device.
     pub fn device(&self) -> &Device<P> {
         // SAFETY: Only a registered device leaves `new`, and it stays so until `drop`.
@@ -221,6 +245,7 @@ impl<P: Provider> Drop for Registration<P> {
         // it, the core makes no callback, so nothing uses the contents.
         unsafe {
             bindings::ib_unregister_device(raw);
+            self.common().parent.remember_name(Role::Rdma, self.name());
             Object::<_, Contents<P>>::destroy(raw);
             bindings::ib_dealloc_device(raw);
         }

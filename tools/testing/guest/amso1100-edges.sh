@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
 # The AMSO1100 at its limits, with a firmware that misbehaves, and with connections cut short.
-# vm: --hca amso1100,amso1100 --append iw_amso1100.timeout=5
+# vm: --hca amso1100,amso1100 --append "iw_amso1100.timeout=5 rdma_rs.restarts=0"
 
 # shellcheck source=tools/testing/amso1100.sh
 . tools/testing/amso1100.sh

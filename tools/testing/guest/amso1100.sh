@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
 # Two AMSO1100s under Debian's kernel: RDMA, Ethernet, and what programs see when things fail.
-# vm: --hca amso1100,amso1100 --append iw_amso1100.timeout=5
+# vm: --hca amso1100,amso1100 --append "iw_amso1100.timeout=5 rdma_rs.restarts=0"
 
 # shellcheck source=tools/testing/amso1100.sh
 . tools/testing/amso1100.sh

@@ -2,9 +2,9 @@
 
 //! Talking to the RDMA firmware, through its queues of requests, replies and events.
 //!
-//! One request at a time waits for its reply. The card has no reset, so a firmware that does not
+//! One request at a time waits for its reply. The firmware has no reset of its own, so one that does not
 //! answer, or talks nonsense, is [abandoned](Firmware::abandon): it loses its access to host
-//! memory, and every request fails from then on. Whoever gets an error from a request may
+//! memory, and every request fails until it restarts. Whoever gets an error from a request may
 //! therefore free the memory that it named.
 
 mod event;
@@ -29,7 +29,7 @@ use kernel::{
         atomic::{Acquire, Atomic, Full, Relaxed},
         Arc, Mutex, SpinLockIrq,
     },
-    time::Delta,
+    time::{Delta, Instant, Monotonic},
 };
 use rdma::platform::{Completion, Layout};
 
@@ -113,7 +113,7 @@ impl Firmware {
         self.hint_count.read16(0)
     }
 
-    /// Gives up on the card. On return, any memory that it was given may be freed.
+    /// Gives up on the card until it restarts. On return, any memory that it was given may be freed.
     pub(crate) fn abandon(&self) {
         // Only after this may others see the flag, and free their memory.
         self.card.isolate();
@@ -123,6 +123,7 @@ impl Firmware {
                 "the card has failed, and is cut off from memory\n"
             );
             self.replied.complete();
+            self.card.function().report_failure();
         }
     }
 
@@ -155,16 +156,22 @@ impl Firmware {
     }
 
     fn wait_for_reply(&self) -> Result<AnyReply> {
+        const PRESENCE_PERIOD: Delta = Delta::from_secs(1);
+
+        let start = Instant::<Monotonic>::now();
         // A signal may be left from an earlier reply.
         while !self.is_abandoned() {
-            let signalled = self.replied.wait(timeout());
+            let signalled = self.replied.wait(PRESENCE_PERIOD);
             let mut inbox = self.inbox.lock();
             // If only the interrupt was lost, the card still works.
             inbox.collect_replies()?;
             match inbox.take_reply() {
                 Some(reply) => return Ok(reply),
-                None if !signalled => return Err(ETIMEDOUT),
-                None => {}
+                None if start.elapsed() >= timeout() => return Err(ETIMEDOUT),
+                None => drop(inbox),
+            }
+            if !signalled && !self.card.function().is_present() {
+                return Err(ENODEV);
             }
         }
         Err(EIO)

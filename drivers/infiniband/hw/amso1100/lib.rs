@@ -63,6 +63,15 @@ impl Driver for Amso1100 {
             objects,
         })
     }
+
+    fn fail(&self, cause: &str) {
+        let firmware = &self.objects.firmware;
+        if !firmware.is_abandoned() {
+            dev_err!(firmware.card().device(), "{cause}\n");
+            firmware.abandon();
+        }
+        self.objects.report_failure();
+    }
 }
 
 impl Drop for Amso1100 {

@@ -33,7 +33,7 @@ kernel::pci_device_table!(
 );
 
 struct ArbelDriver {
-    _adapter: Adapter<Arbel>,
+    adapter: Adapter<Arbel>,
 }
 
 impl Driver for ArbelDriver {
@@ -44,7 +44,11 @@ impl Driver for ArbelDriver {
 
     fn probe(function: Arc<Function>, &model: &Model) -> Result<Self> {
         let module = kernel::module::this_module::<LocalModule>();
-        Adapter::new(module, function, model).map(|_adapter| Self { _adapter })
+        Adapter::new(module, function, model).map(|adapter| Self { adapter })
+    }
+
+    fn fail(&self, cause: &str) {
+        self.adapter.fail(cause);
     }
 }
 

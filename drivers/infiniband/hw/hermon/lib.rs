@@ -24,7 +24,7 @@ const fn id(device: u32) -> pci::DeviceId {
 kernel::pci_device_table!(PCI_TABLE, (), [(id(0x6340), ())]);
 
 struct HermonDriver {
-    _adapter: Adapter<Hermon>,
+    adapter: Adapter<Hermon>,
 }
 
 impl Driver for HermonDriver {
@@ -35,7 +35,11 @@ impl Driver for HermonDriver {
 
     fn probe(function: Arc<Function>, &variant: &()) -> Result<Self> {
         let module = kernel::module::this_module::<LocalModule>();
-        Adapter::new(module, function, variant).map(|_adapter| Self { _adapter })
+        Adapter::new(module, function, variant).map(|adapter| Self { adapter })
+    }
+
+    fn fail(&self, cause: &str) {
+        self.adapter.fail(cause);
     }
 }
 

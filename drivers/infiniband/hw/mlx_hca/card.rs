@@ -64,6 +64,8 @@ impl Card {
             match registers.read32(OWNERSHIP) {
                 0 => {}
                 u32::MAX => refuse!(device, "the card does not answer"),
+                // The write that gave the card back can be lost with the link.
+                _ if function.is_restart() => dev_info!(device, "the card is still taken\n"),
                 _ => refuse!(device, "another function owns the card"),
             }
         }
@@ -91,8 +93,13 @@ impl Card {
         }
         let config = self.function.save_config().or(Err(SILENT))?;
         if self.has_semaphores {
-            wait_for(|| self.registers.read32(FLASH_SEMAPHORE) == 0)
-                .or(Err("its flash semaphore stays taken"))?;
+            let read = || Ok(self.registers.read32(FLASH_SEMAPHORE));
+            let is_settled = |word: &u32| matches!(*word, 0 | u32::MAX);
+            match read_poll_timeout(read, is_settled, POLL_INTERVAL, PATIENCE) {
+                Ok(0) => {}
+                Ok(_) => return Err(SILENT),
+                Err(_) => return Err("its flash semaphore stays taken"),
+            }
         }
         {
             // The handler stops lowering INTx at the flag, and the reset lowers it for good. An
@@ -103,7 +110,9 @@ impl Card {
         }
         // The write is posted, so the card can still look alive. Only time tells that it is over.
         fsleep(SETTLE_TIME);
-        wait_for(|| self.function.is_present()).or(Err("it did not come back"))?;
+        let is_back = || Ok(self.function.is_present());
+        read_poll_timeout(is_back, |&back| back, POLL_INTERVAL, PATIENCE)
+            .or(Err("it did not come back"))?;
         config.restore().or(Err(SILENT))
     }
 
@@ -146,8 +155,4 @@ impl Drop for Card {
             fsleep(SETTLE_TIME);
         }
     }
-}
-
-fn wait_for(mut condition: impl FnMut() -> bool) -> Result {
-    read_poll_timeout(|| Ok(condition()), |&met| met, POLL_INTERVAL, PATIENCE).map(drop)
 }

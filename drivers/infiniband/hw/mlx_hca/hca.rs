@@ -4,7 +4,7 @@
 
 use core::ops::Range;
 
-use kernel::{page::PAGE_SIZE, prelude::*, str::CString, sync::Arc};
+use kernel::{page::PAGE_SIZE, prelude::*, str::CString, sync::Arc, time::Delta};
 use rdma::{
     ib::Port,
     platform::{pci::Function, Mmio, Work},
@@ -101,7 +101,7 @@ impl Contexts {
 
 /// A card whose firmware runs. Dropping it stops the card.
 pub struct Hca<C: Chip> {
-    _watchdog: Work<Watchdog>,
+    watchdog: Work<Watchdog>,
     ports: KVec<Pin<KBox<PortData>>>,
     _special_qps: KVec<Undo>,
     interrupts: Arc<Interrupts<C>>,
@@ -174,7 +174,7 @@ impl<C: Chip> Hca<C> {
             }
         );
         let hca = Self {
-            _watchdog: watchdog,
+            watchdog,
             ports,
             _special_qps: special_qps,
             interrupts,
@@ -216,6 +216,11 @@ impl<C: Chip> Hca<C> {
             placed.push(commands.undo(command, 0, 0), GFP_KERNEL)?;
         }
         Ok(placed)
+    }
+
+    pub(crate) fn fail(&self, cause: &str) {
+        self.commands.stop(fmt!("{}", cause));
+        self.watchdog.schedule(Delta::ZERO);
     }
 
     /// What is particular to the chip.

@@ -33,12 +33,6 @@ impl Function {
         Ok(value)
     }
 
-    /// Whether the function answers configuration reads. One that is in reset or gone does not.
-    pub fn is_present(&self) -> bool {
-        // SAFETY: The device is live.
-        unsafe { bindings::pci_device_is_present(self.raw()) }
-    }
-
     /// Saves what a reset clears.
     pub fn save_config(&self) -> Result<SavedConfig<'_>> {
         let mut saved = SavedConfig {

@@ -114,7 +114,7 @@ impl Session {
         if read_poll_timeout(position, |&at| at == 0, TERMINATE_PAUSE, TERMINATE_TIME).is_err() {
             dev_err!(
                 firmware.card.device(),
-                "the firmware has not shut down since its last use; restart the machine\n"
+                "the firmware has not shut down since its last use; the card needs a reset\n"
             );
             return Err(EBUSY);
         }

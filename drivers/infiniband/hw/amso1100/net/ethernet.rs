@@ -31,9 +31,6 @@ use crate::{
 /// The receive and the transmit interrupt. The firmware raises the first for both.
 const INTERRUPTS: u32 = bit_u32(8) | bit_u32(17);
 
-/// How long the card may take to let go of the host's buffers.
-pub(super) const PATIENCE: Delta = Delta::from_secs(2);
-
 /// What the rings need of the card, and keep while the interface is down.
 pub(super) struct Port {
     pub(super) card: Arc<Card>,
@@ -48,8 +45,15 @@ pub(super) struct Port {
 impl Port {
     /// Cuts the card off from memory that it does not let go of.
     pub(super) fn abandon(&self, part: &str) {
-        dev_err!(self.card.device(), "the Ethernet {part} does not stop\n");
-        self.firmware.abandon();
+        if self.check().is_ok() {
+            dev_err!(self.card.device(), "the Ethernet {part} does not stop\n");
+            self.firmware.abandon();
+        }
+    }
+
+    /// How long the card may take to let go of the host's buffers. One that is cut off need not.
+    pub(super) fn patience(&self) -> Delta {
+        Delta::from_millis(if self.check().is_ok() { 2000 } else { 100 })
     }
 
     /// A card that has been cut off can neither fetch nor store a frame.

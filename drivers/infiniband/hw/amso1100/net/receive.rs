@@ -15,7 +15,7 @@ use kernel::{
 };
 use rdma::net::{Poll, ReceiveBuffer, HEADER_SIZE};
 
-use super::ethernet::{Port, PATIENCE};
+use super::ethernet::Port;
 
 const RING_SIZE: usize = 256;
 /// Where the ring is in the card's own address space.
@@ -122,7 +122,7 @@ impl ReceiveRing {
             || Ok(page.read32(POSITION)),
             |position| position & QUIESCE == 0,
             Delta::from_millis(1),
-            PATIENCE,
+            self.port.patience(),
         )? as usize;
         self.next = (position < RING_SIZE).then_some(position).ok_or(EIO)?;
         Ok(())

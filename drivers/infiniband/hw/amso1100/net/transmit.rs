@@ -10,7 +10,7 @@ use kernel::{
 };
 use rdma::net::MappedPacket;
 
-use super::ethernet::{Port, PATIENCE};
+use super::ethernet::Port;
 
 // A descriptor.
 const FLAGS: usize = 0;
@@ -95,12 +95,13 @@ impl TransmitRing {
 
 impl Drop for TransmitRing {
     fn drop(&mut self) {
+        let patience = self.port.patience();
         let drain = || {
             while self.take_sent().is_some() {}
             Ok(self.pending)
         };
         let pause = Delta::from_millis(1);
-        if read_poll_timeout(drain, |left| *left == 0, pause, PATIENCE).is_err() {
+        if read_poll_timeout(drain, |left| *left == 0, pause, patience).is_err() {
             self.port.abandon("transmitter");
         }
         self.withdraw_all();

@@ -50,6 +50,7 @@ pub(crate) struct Objects {
     owners: Mutex<RBTree<u64, Owner>>,
     contexts: Atomic<u64>,
     removing: Atomic<bool>,
+    failure_reported: Atomic<bool>,
 }
 
 /// Keeps an [`Owner`] under a context.
@@ -98,6 +99,7 @@ impl Objects {
             owners <- new_mutex!(RBTree::new()),
             contexts: Atomic::new(1),
             removing: Atomic::new(false),
+            failure_reported: Atomic::new(false),
         });
         Arc::pin_init(objects, GFP_KERNEL)
     }
@@ -171,8 +173,10 @@ impl Objects {
 
     /// Tells every consumer that the card has been abandoned.
     pub(crate) fn report_failure(&self) {
-        self.events.fatal();
-        self.all_qps().for_each(|qp| qp.fail());
+        if !self.failure_reported.xchg(true, Relaxed) {
+            self.events.fatal();
+            self.all_qps().for_each(|qp| qp.fail());
+        }
     }
 
     /// Ends the attempts to connect, which removing the device would wait for, and allows no more.

@@ -12,7 +12,9 @@ use kernel::{
     sync::{
         atomic::{Atomic, Relaxed},
         barrier::{dma_mb, Read},
-        new_condvar, Arc, CondVar, Mutex, SpinLockIrq,
+        new_condvar,
+        rcu::synchronize_rcu,
+        Arc, CondVar, Mutex, SpinLockIrq,
     },
     time::Delta,
 };
@@ -363,7 +365,7 @@ impl Commands {
         self.is_quiet.load(Relaxed)
     }
 
-    /// Resets the card for good, fails the commands in flight and tells the clients.
+    /// Resets the card, fails the commands in flight, tells the clients and asks for a restart.
     ///
     /// On return the card does no DMA, even if another thread was the one to stop it.
     pub(crate) fn stop(&self, cause: fmt::Arguments<'_>) {
@@ -371,6 +373,9 @@ impl Commands {
         if self.is_stopped.xchg(true, Relaxed) {
             return;
         }
+        // Nobody may ring a doorbell during the reset. The kernel rings them under a spin lock.
+        self.card.function().revoke_mappings();
+        synchronize_rcu();
         match self.card.reset() {
             Ok(()) => dev_err!(self.device(), "{}; the card is stopped\n", cause),
             Err(why) => dev_err!(self.device(), "{}; DMA is off, no reset: {}\n", cause, why),
@@ -381,6 +386,7 @@ impl Commands {
             slot.replied.complete();
         }
         self.events.fatal();
+        self.card.function().report_failure();
     }
 }
 

@@ -173,7 +173,7 @@ impl<C: DataPath> InfiniBand for Verbs<C> {
 
 /// A card that the RDMA core knows. Dropping it withdraws the device, then stops the card.
 pub struct Adapter<C: DataPath> {
-    _registration: Registration<Verbs<C>>,
+    registration: Registration<Verbs<C>>,
 }
 
 impl<C: DataPath> Adapter<C> {
@@ -195,7 +195,12 @@ impl<C: DataPath> Adapter<C> {
         };
         let config = verbs.config(module, reporter)?;
         Ok(Self {
-            _registration: Registration::infiniband(function, config, verbs)?,
+            registration: Registration::infiniband(function, config, verbs)?,
         })
+    }
+
+    /// Stops the card, and flushes the kernel's requests to it.
+    pub fn fail(&self, cause: &str) {
+        self.registration.device().hca.fail(cause);
     }
 }
