@@ -27,10 +27,11 @@ class Guest:
         self.options = options
         self.run = run
         self.interactive = not options.command and sys.stdin.isatty()
-        self.qemu = Qemu(options.memory, options.kvm)
+        self.qemu = Qemu(options.memory, options.kvm, options.iommu, options.suspend)
         kernel.write_initramfs(run / "initramfs")
         self.qemu.add("-kernel", kernel.image, "-initrd", run / "initramfs")
-        self.qemu.add("-append", f"{PARAMETERS} {options.append}")
+        strict = " intel_iommu=on iommu.strict=1" if options.iommu else ""
+        self.qemu.add("-append", f"{PARAMETERS}{strict} {options.append}")
         self.qemu.add_port("log", f"file,path={escaped(options.log)}", "virtconsole")
         if options.plugin:
             self.qemu.add("-plugin", options.plugin)

@@ -8,7 +8,7 @@ from . import Failure
 
 TROUBLE = re.compile(
     r"WARNING:|\bBUG[: ]|\bOops\b|Kernel panic|rust_kernel: panicked|CFI failure|UBSAN:|Call Trace:"
-    r"|blocked for more than|INFO: (rcu_|trying to)|kmemleak: \d+ new"
+    r"|blocked for more than|INFO: (rcu_|trying to)|DMAR: .*fault reason|kmemleak: \d+ new"
     r"|DMA-API: .*(device driver|exceeded)|\] +not ok \d"
 )
 CONTEXT_LINES = 60

@@ -118,6 +118,8 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     add("--append", default="", metavar="TEXT", help="more kernel parameters")
     add("--memory", type=int, default=2048, metavar="MIB", help="(%(default)s)")
     add("--timeout", type=float, metavar="SECONDS", help="fail if the guest runs for longer")
+    add("--iommu", action="store_true", help="put the adapters behind a strict IOMMU")
+    add("--suspend", action="store_true", help="let the guest's files survive a suspend to idle")
     add("--kvm", action="store_true", help="use KVM in place of emulation")
     add("--plugin", metavar="FILE[,ARGUMENT...]", help="a plugin for QEMU's emulator")
     add("--no-load", action="store_true", help="leave 'hca up' to COMMAND")
