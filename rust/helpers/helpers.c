@@ -87,12 +87,18 @@ unsigned long rdma_rs_vma_size(const struct vm_area_struct *vma)
 	return vma->vm_end - vma->vm_start;
 }
 
-/* Reads a mapped scatterlist entry, and returns the next one. */
-struct scatterlist *rdma_rs_sg_dma_next(struct scatterlist *sg, u64 *address, u64 *length)
+/* The functions that these two jump to can be traced. */
+notrace unsigned long rdma_rs_lock_irqsave(spinlock_t *lock)
 {
-	*address = sg_dma_address(sg);
-	*length = sg_dma_len(sg);
-	return sg_next(sg);
+	unsigned long flags;
+
+	spin_lock_irqsave(lock, flags);
+	return flags;
+}
+
+notrace void rdma_rs_unlock_irqrestore(spinlock_t *lock, unsigned long flags)
+{
+	spin_unlock_irqrestore(lock, flags);
 }
 
 void rdma_rs_wait_for_zero(void *counter)

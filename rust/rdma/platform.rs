@@ -8,7 +8,9 @@
 
 mod completion;
 mod dma;
+pub mod inline;
 mod irq;
+mod irq_lock;
 mod layout;
 mod locks;
 mod mmio;
@@ -20,8 +22,9 @@ mod work;
 
 pub use self::{
     completion::Completion,
-    dma::{DmaBlock, DmaPages, DmaView},
+    dma::{DmaBlock, DmaPages, DmaPlace, DmaRing, DmaSlot, DmaView},
     irq::{Irq, IrqHandler, Vectors},
+    irq_lock::IrqLock,
     layout::{Field, Layout, Words},
     mmio::Mmio,
     ranges::Ranges,
@@ -63,7 +66,7 @@ fn stray_access() {
 /// Whether `size` bytes at `offset` lie within `len` bytes, and `offset` is a multiple of `align`.
 #[inline(always)]
 fn fits(offset: usize, size: usize, align: usize, len: usize) -> bool {
-    is_sound(offset % align == 0 && offset <= len && size <= len - offset)
+    is_sound(offset % align == 0 && offset.checked_add(size).is_some_and(|end| end <= len))
 }
 
 #[inline(always)]

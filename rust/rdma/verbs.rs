@@ -28,6 +28,7 @@ mod event;
 mod infiniband;
 mod iwarp;
 mod mr;
+mod mw;
 mod object;
 mod pd;
 mod qp;
@@ -53,6 +54,7 @@ pub use self::{
     infiniband::*,
     iwarp::*,
     mr::*,
+    mw::*,
     pd::*,
     qp::*,
     qp_state::*,

@@ -2,6 +2,10 @@
 
 //! Memory that the processor and a device use at the same time.
 
+mod ring;
+
+pub use self::ring::{DmaPlace, DmaRing, DmaSlot};
+
 use core::{marker::PhantomData, ptr::NonNull};
 
 use kernel::{bindings, page::PAGE_SIZE, prelude::*, sync::Arc};

@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 
 use kernel::{bindings, prelude::*, sync::Arc};
 
-use super::{fits, is_aligned, pci::Function};
+use super::{fits, inline, is_aligned, pci::Function};
 
 /// Big-endian registers of a device.
 ///
@@ -114,7 +114,7 @@ impl Mmio {
     pub fn write32(&self, offset: usize, value: u32) {
         if let Some(address) = self.register::<u32>(offset) {
             // SAFETY: `register` has checked that the address is mapped and aligned.
-            unsafe { bindings::writel(value.swap_bytes(), address) };
+            unsafe { inline::writel(value.swap_bytes(), address) };
         }
     }
 
@@ -123,7 +123,7 @@ impl Mmio {
     pub fn write64(&self, offset: usize, value: u64) {
         if let Some(address) = self.register::<u64>(offset) {
             // SAFETY: `register` has checked that the address is mapped and aligned.
-            unsafe { bindings::writeq(value.swap_bytes(), address) };
+            unsafe { inline::writeq(value.swap_bytes(), address) };
         }
     }
 }

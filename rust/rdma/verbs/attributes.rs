@@ -36,6 +36,14 @@ c_flags! {
         RnrNak = IB_DEVICE_RC_RNR_NAK_GEN,
         /// UD QPs fill in and check the checksums of IP packets.
         IpChecksums = IB_DEVICE_UD_IP_CSUM,
+        /// Work requests can register and invalidate memory, and a send can invalidate the peer's.
+        FastRegistration = IB_DEVICE_MEM_MGT_EXTENSIONS,
+        /// There are memory windows of type 1.
+        Windows = IB_DEVICE_MEM_WINDOW,
+        /// There are memory windows of type 2, which check the QP.
+        WindowsType2A = IB_DEVICE_MEM_WINDOW_TYPE_2A,
+        /// There are memory windows of type 2, which check the QP and its protection domain.
+        WindowsType2B = IB_DEVICE_MEM_WINDOW_TYPE_2B,
         /// There are extended reliable connections.
         Xrc = IB_DEVICE_XRC,
     }
@@ -75,6 +83,12 @@ pub struct DeviceAttributes {
     pub capabilities: Capabilities,
     /// Whether atomic operations work, among the QPs of this device.
     pub atomics: bool,
+    /// The same for masked atomic operations.
+    pub masked_atomics: bool,
+    /// The local key under which kernel consumers reach any DMA address, in any domain.
+    pub local_dma_key: Option<u32>,
+    /// The pages of one fast registration.
+    pub max_fast_pages: u32,
     /// Whether a UD QP can be kept from receiving its own multicast packets.
     pub blocks_multicast_loopback: bool,
     /// The longest datagram that a kernel QP can have cut into segments, or 0 if it cannot.
@@ -122,6 +136,11 @@ pub struct DeviceAttributes {
 }
 
 impl DeviceAttributes {
+    pub(super) fn has_windows(&self) -> bool {
+        let windows = Capability::Windows | Capability::WindowsType2A | Capability::WindowsType2B;
+        self.capabilities.contains_any(windows)
+    }
+
     pub(super) fn write(&self, raw: &mut bindings::ib_device_attr) {
         let FirmwareVersion {
             major,
@@ -144,6 +163,16 @@ impl DeviceAttributes {
             raw.kernel_cap_flags =
                 bindings::ib_kernel_cap_flags_IBK_BLOCK_MULTICAST_LOOPBACK.into();
         }
+        if self.masked_atomics {
+            raw.masked_atomic_cap = bindings::ib_atomic_cap_IB_ATOMIC_HCA;
+        }
+        if self.local_dma_key.is_some() {
+            raw.kernel_cap_flags |= u64::from(bindings::ib_kernel_cap_flags_IBK_LOCAL_DMA_LKEY);
+        }
+        if self.max_segmented_size != 0 {
+            raw.kernel_cap_flags |= u64::from(bindings::ib_kernel_cap_flags_IBK_UD_TSO);
+        }
+        raw.max_fast_reg_page_list_len = self.max_fast_pages;
         raw.max_mr_size = self.max_mr_size;
         raw.page_size_cap = self.page_sizes;
         raw.max_pd = self.max_pd;

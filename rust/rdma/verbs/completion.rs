@@ -64,6 +64,16 @@ c_enum! {
         CompareSwap = IB_WC_COMP_SWAP,
         /// It added to a word of the peer's memory.
         FetchAdd = IB_WC_FETCH_ADD,
+        /// It compared and swapped some bits of a word of the peer's memory.
+        MaskedCompareSwap = IB_WC_MASKED_COMP_SWAP,
+        /// It added to the fields of a word of the peer's memory.
+        MaskedFetchAdd = IB_WC_MASKED_FETCH_ADD,
+        /// It sent a TCP packet in segments.
+        SendSegmented = IB_WC_LSO,
+        /// It filled a region.
+        Register = IB_WC_REG_MR,
+        /// It freed a region or window.
+        Invalidate = IB_WC_LOCAL_INV,
         /// It received a message.
         Receive = IB_WC_RECV,
         /// It received the immediate data of a write.
@@ -101,6 +111,19 @@ pub struct Source {
 }
 
 impl Source {
+    #[inline(always)]
+    fn write(&self, raw: &mut MaybeUninit<bindings::ib_wc>) {
+        let raw = raw.as_mut_ptr();
+        // SAFETY: The structure is valid for writing, and these fields need no dropping.
+        unsafe {
+            (*raw).src_qp = self.qpn;
+            (*raw).slid = self.lid.0.into();
+            (*raw).pkey_index = self.pkey_index;
+            (*raw).sl = self.service_level;
+            (*raw).dlid_path_bits = self.path_bits;
+        }
+    }
+
     pub(super) fn from_raw(raw: &bindings::ib_wc) -> Self {
         Self {
             qpn: raw.src_qp,
@@ -160,8 +183,9 @@ impl Completion {
         }
     }
 
-    #[inline]
-    fn to_raw(self, qp: *mut bindings::ib_qp) -> bindings::ib_wc {
+    /// Writes all but the source. The fields for Ethernet and for switches are left alone.
+    #[inline(always)]
+    fn write(&self, raw: &mut MaybeUninit<bindings::ib_wc>, qp: *mut bindings::ib_qp) {
         let (mut flags, word) = match self.extra {
             Extra::None => (0, 0),
             Extra::Immediate(data) => (bindings::ib_wc_flags_IB_WC_WITH_IMM, data.to_be()),
@@ -173,31 +197,24 @@ impl Completion {
         if self.good_checksums {
             flags |= bindings::ib_wc_flags_IB_WC_IP_CSUM_OK;
         }
-        bindings::ib_wc {
-            __bindgen_anon_1: bindings::ib_wc__bindgen_ty_1 { wr_id: self.id },
-            status: self.status as u32,
-            opcode: self.opcode as u32,
-            vendor_err: self.vendor_error,
-            byte_len: self.length,
-            qp,
-            ex: bindings::ib_wc__bindgen_ty_2 { imm_data: word },
-            src_qp: self.source.qpn,
-            slid: self.source.lid.0.into(),
-            wc_flags: flags as i32,
-            pkey_index: self.source.pkey_index,
-            sl: self.source.service_level,
-            dlid_path_bits: self.source.path_bits,
-            port_num: 0,
-            smac: [0; 6],
-            vlan_id: 0,
-            network_hdr_type: 0,
+        let raw = raw.as_mut_ptr();
+        // SAFETY: The structure is valid for writing, and these fields need no dropping.
+        unsafe {
+            (*raw).__bindgen_anon_1.wr_id = self.id;
+            (*raw).status = self.status as u32;
+            (*raw).opcode = self.opcode as u32;
+            (*raw).vendor_err = self.vendor_error;
+            (*raw).byte_len = self.length;
+            (*raw).qp = qp;
+            (*raw).ex.imm_data = word;
+            (*raw).wc_flags = flags as i32;
         }
     }
 }
 
 /// The consumer's array of completions, which polling fills from the start.
 pub struct Completions<'a> {
-    free: core::slice::IterMut<'a, MaybeUninit<bindings::ib_wc>>,
+    free: &'a mut [MaybeUninit<bindings::ib_wc>],
     aliases: Option<&'a QpAliases>,
 }
 
@@ -208,7 +225,7 @@ impl<'a> Completions<'a> {
         aliases: Option<&'a QpAliases>,
     ) -> Self {
         Self {
-            free: array.iter_mut(),
+            free: array,
             aliases,
         }
     }
@@ -226,11 +243,21 @@ impl<'a> Completions<'a> {
     }
 
     /// Adds a completion of `qp`. If the array [is full](Self::is_full), it is lost.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, qp: &QpHandle, completion: Completion) {
+        if let Some(slot) = self.free.first_mut() {
+            completion.source.write(slot);
+        }
+        self.push_without_source(qp, completion);
+    }
+
+    /// Like [`Self::push`], for a completion whose source has no meaning.
+    #[inline(always)]
+    pub fn push_without_source(&mut self, qp: &QpHandle, completion: Completion) {
         let alias = self.aliases.and_then(|aliases| aliases.of(qp));
-        if let Some(slot) = self.free.next() {
-            slot.write(completion.to_raw(alias.unwrap_or(qp.as_raw())));
+        if let [slot, rest @ ..] = core::mem::take(&mut self.free) {
+            completion.write(slot, alias.unwrap_or(qp.as_raw()));
+            self.free = rest;
         }
     }
 }
@@ -254,7 +281,11 @@ mod tests {
             source,
             ..Completion::success(9, Opcode::Receive, 40)
         };
-        let raw = completion.to_raw(core::ptr::null_mut());
+        let mut raw = MaybeUninit::zeroed();
+        source.write(&mut raw);
+        completion.write(&mut raw, core::ptr::null_mut());
+        // SAFETY: Zeros are a valid value of every field.
+        let raw = unsafe { raw.assume_init() };
         assert_eq!(Source::from_raw(&raw), source);
         assert!(raw.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_WITH_IMM != 0);
         // SAFETY: Both members of the union are 32-bit integers.

@@ -9,6 +9,7 @@ use super::{
     Capability,
     Config,
     Device,
+    MemoryWindow,
     Provider,
     Registration,
     SharedReceiveQueue,
@@ -80,6 +81,9 @@ pub enum MadOutcome {
 
 /// A provider whose ports are InfiniBand ports.
 pub trait InfiniBand: Provider<Srq: SharedReceiveQueue<Self>, Ah: AddressHandle<Self>> {
+    /// A memory window. None is asked for unless the device's capabilities have windows.
+    type Mw: MemoryWindow<Self>;
+
     /// Returns an entry of a port's P_Key table. `index` is below [`Config::pkey_table_len`].
     fn query_pkey(device: &Device<Self>, port: Port, index: u16) -> Result<PKey>;
 
@@ -108,6 +112,7 @@ impl<P: InfiniBand> Registration<P> {
     pub fn infiniband(parent: Arc<Function>, config: Config, provider: P) -> Result<Self> {
         let has_srqs = config.attributes.max_srq != 0;
         let has_xrc = config.attributes.capabilities.contains(Capability::Xrc);
+        let has_windows = config.attributes.has_windows();
         Self::new(parent, config, provider, |raw| {
             raw.node_type = bindings::RDMA_NODE_IB_CA as u8;
             let ops = &mut raw.ops;
@@ -119,6 +124,9 @@ impl<P: InfiniBand> Registration<P> {
             ops.attach_mcast = Some(multicast::<P, true>);
             ops.detach_mcast = Some(multicast::<P, false>);
             super::ah::install::<P>(ops);
+            if has_windows {
+                super::mw::install::<P>(ops);
+            }
             if has_srqs {
                 super::srq::install::<P>(ops);
             }

@@ -85,8 +85,18 @@ impl<R, T> Object<R, T> {
     /// `raw` is an object of this type that stays live for `'a`.
     #[inline]
     pub(super) unsafe fn get<'a>(raw: *mut R) -> &'a T {
-        // SAFETY: The value of a live object is initialised, and only ever shared.
+        // SAFETY: The value of a live object is initialised, and `get_mut` excludes other uses.
         unsafe { &*Self::value(raw) }
+    }
+
+    /// Returns the driver's value, to change it.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is a live object of this type, whose value nothing else uses during `'a`.
+    pub(super) unsafe fn get_mut<'a>(raw: *mut R) -> &'a mut T {
+        // SAFETY: The value is initialised, and the caller has it to itself.
+        unsafe { &mut *Self::value(raw) }
     }
 
     /// Ends the life of an object that has no handles, without sleeping.

@@ -152,6 +152,7 @@ impl<P: Provider> Registration<P> {
         let device = unsafe { &mut *raw };
         this.common().config.write(device);
         install::<P>(&mut device.ops);
+        super::mr::install::<P>(device, &this.common().config.attributes);
         transport(device)?;
 
         // SAFETY: The device is complete, and `parent` is a `struct device` that it holds a
@@ -266,7 +267,6 @@ fn install<P: Provider>(ops: &mut bindings::ib_device_ops) {
     ops.query_gid = Some(query_gid::<P>);
     super::context::install::<P>(ops);
     super::pd::install::<P>(ops);
-    super::mr::install::<P>(ops);
     super::cq::install::<P>(ops);
     super::qp::install::<P>(ops);
 }

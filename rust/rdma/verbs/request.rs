@@ -2,12 +2,20 @@
 
 //! Work requests, read in place from the consumer's lists.
 
+mod list;
+
+pub use self::list::*;
+
 use super::{
     ah::Ah,
+    AccessFlags,
     Extra,
     Provider, //
 };
-use crate::macros::c_flags;
+use crate::{
+    macros::c_flags,
+    platform::inline::rarely, //
+};
 use core::marker::PhantomData;
 use kernel::prelude::*;
 use rdma_bindings as bindings;
@@ -24,6 +32,24 @@ pub struct Segment {
     pub key: u32,
 }
 
+impl Segment {
+    /// Returns the length above the key, with one load.
+    #[inline(always)]
+    pub fn length_and_key(&self) -> u64 {
+        // SAFETY: The two fields are the second half of the structure, which has no padding.
+        let both = unsafe {
+            core::ptr::from_ref(self)
+                .cast::<u64>()
+                .add(1)
+                .read_unaligned()
+        };
+        match cfg!(target_endian = "little") {
+            true => both.rotate_left(u32::BITS),
+            false => both,
+        }
+    }
+}
+
 static_assert!(size_of::<Segment>() == size_of::<bindings::ib_sge>());
 static_assert!(
     core::mem::offset_of!(Segment, key) == core::mem::offset_of!(bindings::ib_sge, lkey)
@@ -35,6 +61,7 @@ static_assert!(
 #[inline]
 unsafe fn segments<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Segment] {
     if count <= 0 {
+        rarely();
         return &[];
     }
     // SAFETY: The array is valid, and a `Segment` is laid out like an `ib_sge`.
@@ -64,6 +91,32 @@ pub struct Remote {
     pub address: u64,
     /// The key of the memory region.
     pub key: u32,
+}
+
+/// What a work request makes of a region for fast registration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FastRegistration {
+    /// The region's key, of which the consumer chooses the lowest byte.
+    pub key: u32,
+    /// What may be done to it.
+    pub access: AccessFlags,
+    /// The address that work requests give for its first byte.
+    pub iova: u64,
+    /// Its length in bytes.
+    pub length: u64,
+    /// The logarithm of the size of its pages.
+    pub page_shift: u32,
+    /// Its [`page_list`](super::MemoryRegion::page_list).
+    pub page_list: u64,
+}
+
+/// A value of which only some bits count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Masked {
+    /// The value.
+    pub value: u64,
+    /// The bits.
+    pub mask: u64,
 }
 
 /// What a send request does.
@@ -96,6 +149,37 @@ pub enum Operation {
         /// The amount.
         add: u64,
     },
+    /// Replaces some bits of a word of the peer's memory, if some bits have a certain value.
+    MaskedCompareSwap {
+        /// The word.
+        remote: Remote,
+        /// The bits that it must have.
+        compare: Masked,
+        /// The new bits.
+        swap: Masked,
+    },
+    /// Adds to each field of a word of the peer's memory.
+    MaskedFetchAdd {
+        /// The word.
+        remote: Remote,
+        /// The amounts.
+        add: u64,
+        /// The top bit of each field, from which nothing is carried.
+        boundaries: u64,
+    },
+    /// Fills a free region with the pages that were last listed for it.
+    Register(FastRegistration),
+    /// Frees the local region or window that has this key.
+    Invalidate(u32),
+}
+
+/// How a TCP packet is to be cut into datagrams. The request's segments are its payload.
+#[derive(Clone, Copy)]
+pub struct Segmentation<'a> {
+    /// The headers, of which each datagram gets an adjusted copy.
+    pub headers: &'a [u8],
+    /// The most bytes of payload in each.
+    pub segment_size: u16,
 }
 
 /// Where a datagram goes.
@@ -152,12 +236,23 @@ impl<'a, P: Provider> SendRequest<'a, P> {
     /// Returns what the request does, or `EINVAL` if that is not an [`Operation`].
     #[inline(always)]
     pub fn operation(&self) -> Result<Operation> {
+        self.with_operation(Ok)
+    }
+
+    /// Passes [`Self::operation`] to `then`, from a different place for each kind. If that is
+    /// inlined, its own `match` costs nothing.
+    #[inline(always)]
+    pub fn with_operation<R>(&self, then: impl FnOnce(Operation) -> Result<R>) -> Result<R> {
         use bindings::{
             ib_wr_opcode_IB_WR_ATOMIC_CMP_AND_SWP as COMPARE_SWAP,
             ib_wr_opcode_IB_WR_ATOMIC_FETCH_AND_ADD as FETCH_ADD,
+            ib_wr_opcode_IB_WR_LOCAL_INV as INVALIDATE,
+            ib_wr_opcode_IB_WR_MASKED_ATOMIC_CMP_AND_SWP as MASKED_COMPARE_SWAP,
+            ib_wr_opcode_IB_WR_MASKED_ATOMIC_FETCH_AND_ADD as MASKED_FETCH_ADD,
             ib_wr_opcode_IB_WR_RDMA_READ as READ,
             ib_wr_opcode_IB_WR_RDMA_WRITE as WRITE,
             ib_wr_opcode_IB_WR_RDMA_WRITE_WITH_IMM as WRITE_IMMEDIATE,
+            ib_wr_opcode_IB_WR_REG_MR as REGISTER,
             ib_wr_opcode_IB_WR_SEND as SEND,
             ib_wr_opcode_IB_WR_SEND_WITH_IMM as SEND_IMMEDIATE,
             ib_wr_opcode_IB_WR_SEND_WITH_INV as SEND_INVALIDATE, //
@@ -174,49 +269,101 @@ impl<'a, P: Provider> SendRequest<'a, P> {
             }
         };
 
-        Ok(match self.raw().opcode {
-            SEND => Operation::Send(Extra::None),
-            SEND_IMMEDIATE => Operation::Send(Extra::Immediate(u32::from_be(word()))),
-            SEND_INVALIDATE => Operation::Send(Extra::Invalidate(word())),
-            WRITE => Operation::Write {
-                remote: rdma(),
-                immediate: None,
-            },
-            WRITE_IMMEDIATE => Operation::Write {
-                remote: rdma(),
-                immediate: Some(u32::from_be(word())),
-            },
-            READ => Operation::Read(rdma()),
-            opcode @ (COMPARE_SWAP | FETCH_ADD) => {
-                // SAFETY: Requests with these opcodes are `ib_atomic_wr`s.
-                let wr = unsafe { &*self.raw.cast::<bindings::ib_atomic_wr>() };
-                let remote = Remote {
-                    address: wr.remote_addr,
-                    key: wr.rkey,
-                };
-                if opcode == FETCH_ADD {
-                    Operation::FetchAdd {
-                        remote,
-                        add: wr.compare_add,
-                    }
-                } else {
-                    Operation::CompareSwap {
-                        remote,
-                        compare: wr.compare_add,
-                        swap: wr.swap,
-                    }
-                }
+        let atomic = || {
+            rarely();
+            // SAFETY: Called only for atomic operations, which are `ib_atomic_wr`s.
+            let wr = unsafe { &*self.raw.cast::<bindings::ib_atomic_wr>() };
+            let remote = Remote {
+                address: wr.remote_addr,
+                key: wr.rkey,
+            };
+            (remote, wr)
+        };
+        let write = |immediate| Operation::Write {
+            remote: rdma(),
+            immediate,
+        };
+
+        match self.raw().opcode {
+            SEND => then(Operation::Send(Extra::None)),
+            SEND_IMMEDIATE => then(Operation::Send(Extra::Immediate(u32::from_be(word())))),
+            SEND_INVALIDATE => then(Operation::Send(Extra::Invalidate(word()))),
+            WRITE => then(write(None)),
+            WRITE_IMMEDIATE => then(write(Some(u32::from_be(word())))),
+            READ => then(Operation::Read(rdma())),
+            COMPARE_SWAP => {
+                let (remote, wr) = atomic();
+                then(Operation::CompareSwap {
+                    remote,
+                    compare: wr.compare_add,
+                    swap: wr.swap,
+                })
             }
-            _ => return Err(EINVAL),
+            FETCH_ADD => {
+                let (remote, wr) = atomic();
+                let add = wr.compare_add;
+                then(Operation::FetchAdd { remote, add })
+            }
+            MASKED_COMPARE_SWAP => {
+                let (remote, wr) = atomic();
+                let masked = |value, mask| Masked { value, mask };
+                then(Operation::MaskedCompareSwap {
+                    remote,
+                    compare: masked(wr.compare_add, wr.compare_add_mask),
+                    swap: masked(wr.swap, wr.swap_mask),
+                })
+            }
+            MASKED_FETCH_ADD => {
+                let (remote, wr) = atomic();
+                then(Operation::MaskedFetchAdd {
+                    remote,
+                    add: wr.compare_add,
+                    boundaries: wr.compare_add_mask,
+                })
+            }
+            // SAFETY: A request with this opcode is an `ib_reg_wr`. It names a live region of the
+            // same device, which the consumer does not map again meanwhile.
+            REGISTER => then(Operation::Register(unsafe {
+                let wr = &*self.raw.cast::<bindings::ib_reg_wr>();
+                FastRegistration {
+                    key: wr.key,
+                    access: AccessFlags::from_bits_truncate(wr.access as u32),
+                    iova: (*wr.mr).iova,
+                    length: (*wr.mr).length,
+                    page_shift: (*wr.mr).page_size.trailing_zeros(),
+                    page_list: super::mr::page_list::<P>(wr.mr).ok_or(EINVAL)?,
+                }
+            })),
+            INVALIDATE => then(Operation::Invalidate(word())),
+            _ => Err(EINVAL),
+        }
+    }
+
+    /// Returns how the packet is to be cut up, if this is such a request. It then has no
+    /// [`operation`](Self::operation).
+    #[inline(always)]
+    pub fn segmentation(&self) -> Option<Segmentation<'a>> {
+        if !(self.datagram && self.raw().opcode == bindings::ib_wr_opcode_IB_WR_LSO) {
+            return None;
+        }
+        // SAFETY: A send on a datagram QP is an `ib_ud_wr`.
+        let wr = unsafe { &*self.raw.cast::<bindings::ib_ud_wr>() };
+        let length = usize::try_from(wr.hlen).ok().filter(|&length| length > 0)?;
+        Some(Segmentation {
+            // SAFETY: The headers are part of a request with this opcode.
+            headers: unsafe { core::slice::from_raw_parts(wr.header.cast(), length) },
+            segment_size: wr.mss.try_into().ok()?,
         })
     }
 
     /// Returns where the datagram goes, or `EINVAL` unless this is a send on a datagram QP.
-    #[inline]
+    #[inline(always)]
     pub fn destination(&self) -> Result<Destination<'a, P>> {
         let sends = matches!(
             self.raw().opcode,
-            bindings::ib_wr_opcode_IB_WR_SEND | bindings::ib_wr_opcode_IB_WR_SEND_WITH_IMM
+            bindings::ib_wr_opcode_IB_WR_SEND
+                | bindings::ib_wr_opcode_IB_WR_SEND_WITH_IMM
+                | bindings::ib_wr_opcode_IB_WR_LSO
         );
         if !(self.datagram && sends) {
             return Err(EINVAL);
@@ -239,191 +386,4 @@ pub struct ReceiveRequest<'a> {
     pub id: u64,
     /// Where the message is to go.
     pub segments: &'a [Segment],
-}
-
-/// A place in a consumer's list of requests.
-struct Cursor<R> {
-    /// The request that an error is blamed on: the last one taken, or else the first.
-    blamed: *const R,
-    next: *const R,
-}
-
-impl<R> Cursor<R> {
-    #[inline]
-    fn new(first: *const R) -> Self {
-        Self {
-            blamed: first,
-            next: first,
-        }
-    }
-
-    #[inline]
-    fn advance(&mut self, link: impl FnOnce(*const R) -> *const R) -> Option<*const R> {
-        if self.next.is_null() {
-            return None;
-        }
-        self.blamed = self.next;
-        self.next = link(self.next);
-        Some(self.blamed)
-    }
-
-    /// # Safety
-    ///
-    /// `bad` is valid for writing.
-    #[inline]
-    unsafe fn finish(&self, result: Result, bad: *mut *const R) -> c_int {
-        // Success with requests left over would lose them.
-        let (error, blamed) = match result {
-            Ok(()) if self.next.is_null() => return 0,
-            Ok(()) => (ENOMEM, self.next),
-            Err(error) => (error, self.blamed),
-        };
-        // SAFETY: By this function's requirements.
-        unsafe { bad.write(blamed) };
-        error.to_errno()
-    }
-}
-
-/// The requests of one call to post. An error is blamed on the one that was taken last.
-///
-/// # Invariants
-///
-/// The cursor is in a list whose members meet the invariants of [`SendRequest`].
-pub struct SendRequests<'a, P> {
-    cursor: Cursor<bindings::ib_send_wr>,
-    datagram: bool,
-    _list: PhantomData<&'a P>,
-}
-
-impl<P> SendRequests<'_, P> {
-    /// Runs `post` on a list, and returns what the consumer expects.
-    ///
-    /// # Safety
-    ///
-    /// `first` and `bad` are the arguments of a `post_send` callback for a QP of a `P`, and
-    /// `datagram` says whether that is a datagram QP.
-    #[inline]
-    pub(super) unsafe fn post(
-        first: *const bindings::ib_send_wr,
-        bad: *mut *const bindings::ib_send_wr,
-        datagram: bool,
-        post: impl FnOnce(&mut SendRequests<'_, P>) -> Result,
-    ) -> c_int {
-        let mut requests = SendRequests {
-            cursor: Cursor::new(first),
-            datagram,
-            _list: PhantomData,
-        };
-        let result = post(&mut requests);
-        // SAFETY: The core always passes a place for the bad request.
-        unsafe { requests.cursor.finish(result, bad) }
-    }
-}
-
-impl<'a, P> Iterator for SendRequests<'a, P> {
-    type Item = SendRequest<'a, P>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        // SAFETY: The cursor gives only members of the list.
-        let raw = self.cursor.advance(|raw| unsafe { (*raw).next })?;
-        // INVARIANT: That of `self`.
-        Some(SendRequest {
-            raw,
-            datagram: self.datagram,
-            _list: PhantomData,
-        })
-    }
-}
-
-/// The requests of one call to post. An error is blamed on the one that was taken last.
-///
-/// # Invariants
-///
-/// The cursor is in a list that a consumer is posting during `'a`.
-pub struct ReceiveRequests<'a> {
-    cursor: Cursor<bindings::ib_recv_wr>,
-    _list: PhantomData<&'a ()>,
-}
-
-impl ReceiveRequests<'_> {
-    /// Runs `post` on a list, and returns what the consumer expects.
-    ///
-    /// # Safety
-    ///
-    /// `first` and `bad` are the arguments of a `post_recv` or `post_srq_recv` callback.
-    #[inline]
-    pub(super) unsafe fn post(
-        first: *const bindings::ib_recv_wr,
-        bad: *mut *const bindings::ib_recv_wr,
-        post: impl FnOnce(&mut ReceiveRequests<'_>) -> Result,
-    ) -> c_int {
-        let mut requests = ReceiveRequests {
-            cursor: Cursor::new(first),
-            _list: PhantomData,
-        };
-        let result = post(&mut requests);
-        // SAFETY: The core always passes a place for the bad request.
-        unsafe { requests.cursor.finish(result, bad) }
-    }
-}
-
-impl<'a> Iterator for ReceiveRequests<'a> {
-    type Item = ReceiveRequest<'a>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        // SAFETY: The cursor gives only members of the list, which own their arrays. Both members
-        // of the union are 64 bits wide.
-        unsafe {
-            let raw = &*self.cursor.advance(|raw| (*raw).next)?;
-            Some(ReceiveRequest {
-                id: raw.__bindgen_anon_1.wr_id,
-                segments: segments(raw.sg_list, raw.num_sge),
-            })
-        }
-    }
-}
-
-#[kunit_tests(rdma_request)]
-mod tests {
-    use super::*;
-
-    /// Posts a list with the identifiers 0, 1 and 2. Returns the result and the blamed identifier.
-    fn post(driver: impl FnOnce(&mut ReceiveRequests<'_>) -> Result) -> (c_int, Option<u64>) {
-        let mut list = [bindings::ib_recv_wr::default(); 3];
-        let first = list.as_mut_ptr();
-        let mut bad = core::ptr::null();
-        // SAFETY: The pointers stay within `list`, which outlives them.
-        unsafe {
-            for id in 1..3 {
-                (*first.add(id)).__bindgen_anon_1.wr_id = id as u64;
-                (*first.add(id - 1)).next = first.add(id);
-            }
-            let result = ReceiveRequests::post(first, &mut bad, driver);
-            (result, bad.as_ref().map(|wr| wr.__bindgen_anon_1.wr_id))
-        }
-    }
-
-    #[test]
-    fn whole_list_is_seen_in_order() {
-        let in_order = |requests: &mut ReceiveRequests<'_>| {
-            let ids = requests.filter(|wr| wr.segments.is_empty()).map(|wr| wr.id);
-            ids.eq(0..3).then_some(()).ok_or(EINVAL)
-        };
-        assert_eq!(post(in_order), (0, None));
-    }
-
-    #[test]
-    fn error_is_blamed_on_the_last_request_taken() {
-        assert_eq!(post(|_| Err(EIO)), (EIO.to_errno(), Some(0)));
-        let second_fails = post(|requests| requests.nth(1).map_or(Ok(()), |_| Err(EIO)));
-        assert_eq!(second_fails, (EIO.to_errno(), Some(1)));
-    }
-
-    #[test]
-    fn requests_left_over_are_not_lost() {
-        let takes_two = post(|requests| requests.nth(1).map(drop).ok_or(EIO));
-        assert_eq!(takes_two, (ENOMEM.to_errno(), Some(2)));
-    }
 }

@@ -83,17 +83,40 @@ impl Umem {
                 u32::from(region.access) as c_int,
             )
         })?;
-        // SAFETY: The memory is mapped, and nothing else has it yet.
-        let size =
-            unsafe { bindings::ib_umem_find_best_pgsz(raw, page_sizes as usize, region.iova) };
         // INVARIANT: The core has just mapped `raw`.
-        let umem = Self {
+        let mut umem = Self {
             raw,
-            page_shift: size.trailing_zeros(),
+            page_shift: 0,
             region: *region,
             _device: device,
         };
+        // The core's search reads every segment, which takes as long as translating them.
+        let size = match page_sizes & PAGE_SIZE as u64 != 0 && is_scattered(umem.segments()) {
+            true => PAGE_SIZE,
+            // SAFETY: The memory is mapped, and nothing else has it yet.
+            false => unsafe {
+                bindings::ib_umem_find_best_pgsz(raw, page_sizes as usize, region.iova)
+            },
+        };
+        umem.page_shift = size.trailing_zeros();
         (size != 0).then_some(umem).ok_or(EINVAL)
+    }
+
+    #[inline]
+    fn segments(&self) -> Segments<'_> {
+        // SAFETY: The table is valid and does not change, by the type's invariants.
+        let table = unsafe { &(*self.raw).sgt_append.sgt };
+        // INVARIANT: These are the mapped entries of the table.
+        Segments {
+            next: table.sgl,
+            left: table.nents,
+            _umem: PhantomData,
+        }
+    }
+
+    /// Returns whether the pages were pinned to be written.
+    pub fn is_writable(&self) -> bool {
+        self.region.access.writes()
     }
 
     /// Returns the logarithm of the page size.
@@ -111,15 +134,8 @@ impl Umem {
     /// Returns the DMA address of each page, in order.
     #[inline]
     pub fn pages(&self) -> impl ExactSizeIterator<Item = u64> + '_ {
-        // SAFETY: The table is valid and does not change, by the type's invariants.
-        let table = unsafe { &(*self.raw).sgt_append.sgt };
-        let segments = Segments {
-            next: table.sgl,
-            left: table.nents,
-            _umem: PhantomData,
-        };
         let skip = self.region.address % PAGE_SIZE as u64;
-        Pages::new(segments, skip, self.region.length, self.page_shift)
+        Pages::new(self.segments(), skip, self.region.length, self.page_shift)
     }
 }
 
@@ -152,11 +168,34 @@ impl Iterator for Segments<'_> {
     #[inline]
     fn next(&mut self) -> Option<(u64, u64)> {
         self.left = self.left.checked_sub(1)?;
-        let (mut address, mut length) = (0, 0);
-        // SAFETY: There was an entry left.
-        self.next = unsafe { bindings::rdma_rs_sg_dma_next(self.next, &mut address, &mut length) };
-        Some((address, length))
+        // SAFETY: There was an entry left. It is this one, or the one that this is a link to.
+        let entry = unsafe {
+            let link = (*self.next).page_link;
+            if link & bindings::SG_CHAIN as usize != 0 {
+                self.next = (link & !(bindings::SG_PAGE_LINK_MASK as usize)) as *mut _;
+            }
+            &*self.next
+        };
+        self.next = self.next.wrapping_add(1);
+        #[cfg(CONFIG_NEED_SG_DMA_LENGTH)]
+        let length = entry.dma_length;
+        #[cfg(not(CONFIG_NEED_SG_DMA_LENGTH))]
+        let length = entry.length;
+        Some((entry.dma_address, length.into()))
     }
+}
+
+/// Whether the first few segments show that no page larger than the CPU's can describe them.
+///
+/// That is so if there is a gap which does not lie between two such pages.
+fn is_scattered(segments: impl Iterator<Item = (u64, u64)>) -> bool {
+    const LOOK_AT: usize = 16;
+
+    let mut end = None;
+    segments.take(LOOK_AT).any(|(address, length)| {
+        let before = end.replace(address.wrapping_add(length));
+        before.is_some_and(|end| end != address && (end | address) & PAGE_SIZE as u64 != 0)
+    })
 }
 
 /// Divides segments into aligned pages. Any gap between segments is at a page boundary.
@@ -227,6 +266,14 @@ mod tests {
         let segments = [(0x5000, 0x2000), (0x1000, 0x1000)];
         assert!(gives(&segments, 0, 0x3000, 12, &[0x5000, 0x6000, 0x1000]));
         assert!(gives(&segments, 0xfff, 2, 12, &[0x5000, 0x6000]));
+    }
+
+    #[test]
+    fn only_a_gap_at_an_odd_page_rules_large_pages_out() {
+        let scattered = |second| is_scattered([(0x1000, 0x3000), second].into_iter());
+        assert!(scattered((0x9000, 0x1000)));
+        assert!(!scattered((0x8000, 0x1000)) && !scattered((0x4000, 0x1000)));
+        assert!(is_scattered([(0, 0x1000), (0x8000, 0x1000)].into_iter()));
     }
 
     #[test]

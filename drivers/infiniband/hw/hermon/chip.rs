@@ -161,6 +161,8 @@ impl Chip for Hermon {
         limits.multicast_entry_size = 1 << log_entry_size;
         limits.responder_entry_size = own.responder_entry_size();
         limits.max_message_size = own.max_message_size().0;
+        let revision = self.function.pci().revision_id();
+        limits.extensions = crate::extensions::read(&limits.reported, revision);
         eq::reserve_doorbells(limits);
         match self.has_old_ports {
             true => Ok(()),

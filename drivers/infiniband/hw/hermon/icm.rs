@@ -32,6 +32,7 @@ layout! {
         0x94 2:0 log_rd_atomic: u32;
         0xd0 4:0 log_multicast_entry_size: u32;
         0xd4 4:0 log_multicast_buckets: u32;
+        0xf8 31:31 has_windows: bool;
         0x108 63:0 control_mpt_base: u64;
         0x128 15:8 log_uars: u32;
         /// In units of 4 KiB.
@@ -75,6 +76,7 @@ pub(crate) fn finish(
         .with_log_rd_atomic(limits.max_responder_rd_atomic.trailing_zeros())
         .with_log_multicast_entry_size(limits.multicast_entry_size.trailing_zeros())
         .with_log_multicast_buckets(multicast::BUCKETS.trailing_zeros())
+        .with_has_windows(limits.extensions.has_windows())
         .with_control_mpt_base(control_mpt_base)
         .with_log_uars(limits.uars.end.trailing_zeros())
         .with_log_uar_size(PAGE_SHIFT as u32 - ICM_PAGE_SHIFT)

@@ -7,6 +7,7 @@
 mod chip;
 mod clock;
 mod eq;
+mod extensions;
 mod icm;
 mod port;
 mod verbs;

@@ -19,7 +19,7 @@ impl<C: Chip> Hca<C> {
             | Capability::PortActiveEvent
             | Capability::SystemImageGuid
             | Capability::RnrNak;
-        DeviceAttributes {
+        limits.extensions.advertise(DeviceAttributes {
             firmware: self.firmware(),
             system_image_guid: node.system_image_guid,
             vendor_id: node.vendor_id,
@@ -50,6 +50,6 @@ impl<C: Chip> Hca<C> {
             max_multicast_members: multicast::members_per_entry(limits.multicast_entry_size) as u32,
             ack_delay: reported.ack_delay(),
             ..DeviceAttributes::default()
-        }
+        })
     }
 }

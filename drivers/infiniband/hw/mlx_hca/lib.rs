@@ -20,6 +20,7 @@ mod card;
 mod chip;
 pub mod command;
 pub mod eq;
+mod extensions;
 mod firmware;
 mod hca;
 pub mod icm;
@@ -35,6 +36,7 @@ mod watchdog;
 pub use self::{
     card::{Card, Location, REGISTER_BAR, REGISTER_BAR_SIZE, UAR_BAR},
     chip::{Chip, Family},
+    extensions::Extensions,
     firmware::FirmwareInfo,
     hca::{Hca, SpecialQp, Uar},
     mtt::Mtt,

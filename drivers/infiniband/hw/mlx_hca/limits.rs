@@ -17,7 +17,7 @@ use crate::{
     card::UAR_BAR,
     command::{Command, Commands, Mailbox},
     mtt::{MTT_ENTRY_SIZE, MTT_SEGMENT},
-    Chip,
+    Chip, Extensions,
 };
 
 /// The most ports that a card has.
@@ -158,6 +158,8 @@ pub struct Limits {
     pub static_rates: u16,
     /// The size of the largest message.
     pub max_message_size: u32,
+    /// What the card can do with memory beyond the base verbs.
+    pub extensions: Extensions,
 }
 
 impl Limits {
@@ -228,6 +230,7 @@ impl Limits {
             cqe_size: 32,
             static_rates: reported.static_rates(),
             max_message_size: 1 << 31,
+            extensions: Extensions::default(),
             reported,
         }
     }

@@ -17,10 +17,10 @@ use crate::{command::Commands, icm};
 
 /// An entry is the bus address of a page, with a flag in its low bit.
 pub(crate) const MTT_ENTRY_SIZE: usize = 8;
+pub(crate) const PRESENT: u64 = 1;
 /// Runs of entries start at a multiple of this, which Arbel requires.
 pub(crate) const MTT_SEGMENT: u32 = 8;
 
-const PRESENT: u64 = 1;
 const ENTRIES_PER_CHUNK: usize = 1 << 15;
 
 /// Hands out runs of entries.
@@ -76,6 +76,19 @@ impl MttTable {
         )
     }
 
+    /// Takes `count` entries, with nothing in them yet.
+    pub(crate) fn reserve(self: &Arc<Self>, count: usize, page_shift: u32) -> Result<Mtt> {
+        let run = self.runs.take(count)?;
+        self.entries
+            .acquire(run.clone())
+            .inspect_err(|_| self.runs.free(&run))?;
+        Ok(Mtt {
+            table: self.clone(),
+            run,
+            page_shift,
+        })
+    }
+
     /// Translates the first `count` of `pages`, which are `1 << page_shift` bytes each.
     pub(crate) fn translate(
         self: &Arc<Self>,
@@ -83,15 +96,7 @@ impl MttTable {
         page_shift: u32,
         pages: impl Iterator<Item = u64>,
     ) -> Result<Mtt> {
-        let run = self.runs.take(count)?;
-        self.entries
-            .acquire(run.clone())
-            .inspect_err(|_| self.runs.free(&run))?;
-        let mtt = Mtt {
-            table: self.clone(),
-            run,
-            page_shift,
-        };
+        let mtt = self.reserve(count, page_shift)?;
         // The table is host memory, so entries are stored in place and need no command.
         let mut entries = pages.map(|page| page | PRESENT);
         let mut left = mtt.run.clone();
@@ -122,6 +127,11 @@ impl Mtt {
     /// The address by which a context of this chip refers to the run.
     pub fn address(&self) -> u64 {
         self.table.origin + u64::from(self.run.start) * MTT_ENTRY_SIZE as u64
+    }
+
+    /// The number of entries.
+    pub(crate) fn count(&self) -> u32 {
+        self.run.len() as u32
     }
 
     /// The logarithm of the size of each page.

@@ -1,21 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory regions, and the protection domains that they belong to.
+//! Memory regions and windows, and the protection domains that they belong to.
 
 use kernel::{page::PAGE_SHIFT, prelude::*, sync::Arc};
 use rdma::{
     layout,
-    platform::DmaPages,
-    verbs::{Access, AccessFlags},
+    platform::{DmaPages, Layout},
+    verbs::{Access, AccessFlags, WindowType},
 };
 
 use crate::{
     command::{Command, Commands, Mailbox, Undo},
     icm::{self, ICM_PAGE_SHIFT},
     limits::Limits,
-    mtt::{Mtt, MttTable},
+    mtt::{Mtt, MttTable, MTT_SEGMENT},
     numbers::{Number, Pool},
-    Chip,
+    Chip, Extensions,
 };
 
 const SW2HW_MPT: Command<Mailbox<Mpt>, ()> = Command::new("SW2HW_MPT", 0xd);
@@ -24,6 +24,8 @@ const HW2SW_MPT: Command<u64, ()> = Command::new("HW2SW_MPT", 0xf).op_mod(1);
 
 const MPTS_PER_CHUNK: usize = 1024;
 const OWNED_BY_SOFTWARE: u8 = 0xf;
+/// The status of an entry that waits for a work request to fill it.
+const FREE: u8 = 0x3;
 
 layout! {
     /// An entry of the memory protection table: the fields that both families have.
@@ -46,6 +48,25 @@ layout! {
         0x18 63:0 length: u64;
         0x2c 63:0 mtt_address: u64;
     }
+
+    /// The fields of an entry that go with [`Extensions`].
+    struct ExtendedMpt[0x40] {
+        0x00 15:15 allows_windows: bool;
+        /// The window belongs to the QP that binds it.
+        0x04 7:7 is_for_one_qp: bool;
+        /// A fast registration may give peers access.
+        0x0c 28:28 allows_remote_access: bool;
+        0x0c 27:27 allows_fast_registration: bool;
+        0x0c 25:25 allows_remote_invalidate: bool;
+        0x0c 24:24 allows_invalidate: bool;
+        0x34 31:0 mtt_count: u32;
+    }
+}
+
+impl Mpt {
+    fn key(&self) -> u32 {
+        self.number().rotate_left(8)
+    }
 }
 
 /// A protection domain. To the card it is only a number.
@@ -60,11 +81,16 @@ impl Pd {
 }
 
 /// A memory region. Once it is dropped, the card no longer touches its pages.
+///
+/// Windows keep the card from giving it back, so one that allows them must be withdrawn first.
 pub struct Mr {
+    is_held: bool,
+    has_windows: bool,
     key: u32,
-    _take_back: Undo,
-    _number: Number,
-    _mtt: Option<Mtt>,
+    access: AccessFlags,
+    number: Number,
+    extent: Extent,
+    commands: Arc<Commands>,
 }
 
 impl Mr {
@@ -73,10 +99,89 @@ impl Mr {
     pub fn key(&self) -> u32 {
         self.key
     }
+
+    pub(crate) fn access(&self) -> AccessFlags {
+        self.access
+    }
+
+    fn allows_windows(&self) -> bool {
+        self.has_windows && self.access.contains(Access::BindWindows)
+    }
+
+    /// Takes the region from the card, or fails with `EBUSY` if a window is bound to it.
+    pub(crate) fn withdraw(&mut self) -> Result {
+        if self.is_held && self.allows_windows() {
+            match self.commands.run(HW2SW_MPT, self.number.index(), &0) {
+                Ok(()) => self.is_held = false,
+                Err(EBUSY) => return Err(EBUSY),
+                Err(_) => {}
+            }
+        }
+        self.insist();
+        Ok(())
+    }
+
+    fn insist(&mut self) {
+        if core::mem::take(&mut self.is_held) {
+            self.commands.teardown(HW2SW_MPT, self.number.index(), &0);
+        }
+    }
+
+    /// Changes the memory of a region that has been withdrawn.
+    pub(crate) fn set_extent(&mut self, extent: Extent) {
+        self.insist();
+        self.extent = extent;
+    }
+
+    /// Gives a new or withdrawn region to the card.
+    pub(crate) fn hand_over<C: Chip>(&mut self, chip: &C, pd: u32, access: AccessFlags) -> Result {
+        self.access = access;
+        let mpt = Mpt::zeroed()
+            .with_status(OWNED_BY_SOFTWARE)
+            .with_in_memory_space(true)
+            .with_region(true)
+            .with_local_read(true)
+            .with_local_write(access.contains(Access::LocalWrite))
+            .with_remote_read(access.contains(Access::RemoteRead))
+            .with_remote_write(access.contains(Access::RemoteWrite))
+            .with_atomic(access.contains(Access::RemoteAtomic))
+            .with_number(self.number.get())
+            .with_pd(pd)
+            .cast::<ExtendedMpt>()
+            .with_allows_windows(self.allows_windows());
+        let (mpt, page_shift) = self.extent.describe(mpt).ok_or(EINVAL)?;
+        let mpt = chip.finish_mpt(mpt, page_shift);
+        self.commands.run(SW2HW_MPT, self.number.index(), &mpt)?;
+        (self.key, self.is_held) = (mpt.key(), true);
+        Ok(())
+    }
+}
+
+impl Drop for Mr {
+    fn drop(&mut self) {
+        self.insist();
+    }
+}
+
+/// A memory window. Dropping it unbinds it.
+pub struct Window {
+    key: u32,
+    _take_back: Undo,
+    _number: Number,
+}
+
+impl Window {
+    pub(crate) fn key(&self) -> u32 {
+        self.key
+    }
 }
 
 /// The memory that a region covers.
 pub enum Extent {
+    /// None, in a region that the card does not hold.
+    Nothing,
+    /// None yet: work requests have the card write pages to these entries.
+    Free(Mtt),
     /// Every bus address, untranslated.
     Physical,
     /// `length` bytes of translated pages, known as `start`. That has the same offset in its page
@@ -91,12 +196,39 @@ pub enum Extent {
     },
 }
 
+impl Extent {
+    /// Puts the memory into the entry of a region. Returns that with its page shift.
+    fn describe(&self, mpt: ExtendedMpt) -> Option<(Mpt, u32)> {
+        let translated =
+            |mpt: Mpt, mtt: &Mtt| (mpt.with_mtt_address(mtt.address()), mtt.page_shift());
+        Some(match self {
+            Self::Nothing => return None,
+            Self::Physical => {
+                let mpt = mpt.cast::<Mpt>().with_physical(true);
+                (mpt.with_length(u64::MAX), ICM_PAGE_SHIFT)
+            }
+            Self::Translated { start, length, mtt } => translated(
+                mpt.cast::<Mpt>().with_start(*start).with_length(*length),
+                mtt,
+            ),
+            Self::Free(mtt) => {
+                let mpt = mpt
+                    .with_allows_fast_registration(true)
+                    .with_allows_remote_access(true)
+                    .with_mtt_count(mtt.count());
+                translated(mpt.cast::<Mpt>().with_status(FREE), mtt)
+            }
+        })
+    }
+}
+
 /// The protection domains, regions and translations of one card.
 pub struct Regions {
     driver_pd: Pd,
     pds: Arc<Pool>,
     mpts: Arc<Pool>,
     mtts: Arc<MttTable>,
+    extensions: Extensions,
     commands: Arc<Commands>,
 }
 
@@ -109,6 +241,7 @@ impl Regions {
             pds,
             mpts: Pool::new(limits.mpts.clone(), u32::MAX, Some(entries))?,
             mtts: MttTable::new(commands, plan, limits.mtts.clone())?,
+            extensions: limits.extensions,
             commands: commands.clone(),
         })
     }
@@ -136,6 +269,12 @@ impl Regions {
         self.mtts.translate(count, page_shift, pages)
     }
 
+    /// Takes the entries for an [`Extent::Free`] of `count` pages, of a size yet to be chosen.
+    pub(crate) fn reserve(&self, count: usize) -> Result<Mtt> {
+        self.mtts
+            .reserve(count.next_multiple_of(MTT_SEGMENT as usize), 0)
+    }
+
     /// Translates a queue that the kernel allocated.
     pub fn translate_pages(&self, pages: &DmaPages) -> Result<Mtt> {
         let addresses = pages.addresses();
@@ -150,33 +289,41 @@ impl Regions {
         access: AccessFlags,
         extent: Extent,
     ) -> Result<Mr> {
-        let number = self.mpts.take()?;
-        let (start, length, mtt) = match extent {
-            Extent::Physical => (0, u64::MAX, None),
-            Extent::Translated { start, length, mtt } => (start, length, Some(mtt)),
+        let mut mr = Mr {
+            is_held: false,
+            has_windows: self.extensions.has_windows(),
+            key: 0,
+            access,
+            number: self.mpts.take()?,
+            extent,
+            commands: self.commands.clone(),
         };
-        let mpt = Mpt::zeroed()
-            .with_status(OWNED_BY_SOFTWARE)
-            .with_in_memory_space(true)
-            .with_region(true)
-            .with_local_read(true)
-            .with_local_write(access.contains(Access::LocalWrite))
-            .with_remote_read(access.contains(Access::RemoteRead))
-            .with_remote_write(access.contains(Access::RemoteWrite))
-            .with_atomic(access.contains(Access::RemoteAtomic))
-            .with_physical(mtt.is_none())
+        mr.hand_over(chip, pd, access).map(|()| mr)
+    }
+
+    /// Allocates a window.
+    pub(crate) fn alloc_window(&self, pd: &Pd, kind: WindowType) -> Result<Window> {
+        let (is_offered, is_for_one_qp) = match kind {
+            WindowType::Domain => (self.extensions.domain_windows, false),
+            WindowType::QueuePair => (self.extensions.qp_windows, true),
+        };
+        if !is_offered {
+            return Err(EOPNOTSUPP);
+        }
+        let number = self.mpts.take()?;
+        let mpt = ExtendedMpt::zeroed()
+            .with_is_for_one_qp(is_for_one_qp)
+            .with_allows_invalidate(is_for_one_qp)
+            .with_allows_remote_invalidate(is_for_one_qp)
+            .cast::<Mpt>()
+            .with_status(if is_for_one_qp { FREE } else { 0 })
             .with_number(number.get())
-            .with_pd(pd)
-            .with_start(start)
-            .with_length(length)
-            .with_mtt_address(mtt.as_ref().map_or(0, Mtt::address));
-        let mpt = chip.finish_mpt(mpt, mtt.as_ref().map_or(ICM_PAGE_SHIFT, Mtt::page_shift));
+            .with_pd(pd.number());
         self.commands.run(SW2HW_MPT, number.index(), &mpt)?;
-        Ok(Mr {
-            key: mpt.number().rotate_left(8),
+        Ok(Window {
+            key: mpt.key(),
             _take_back: self.commands.undo(HW2SW_MPT, number.index(), 0),
             _number: number,
-            _mtt: mtt,
         })
     }
 }

@@ -8,8 +8,8 @@
 //!
 //! The only spin locks that nest are a CQ's and, inside it, an SRQ's. Posting takes no CQ lock.
 //!
-//! Queues are coherent memory, so `dma_mb` orders one access to them against another. The heavier
-//! `mb` comes before each doorbell.
+//! Queues are coherent memory, so `dma_wmb` and `dma_rmb` order one access to them against another.
+//! The heavier `wmb` comes before each doorbell.
 
 mod address;
 mod backing;
@@ -25,6 +25,7 @@ mod provider;
 mod qp;
 mod records;
 mod shape;
+mod slots;
 mod srq;
 pub mod wqe;
 mod xrcd;
@@ -38,7 +39,8 @@ pub use self::{
     provider::{Adapter, Verbs},
     qp::{Changes, Paths, QpContext, QpDraft, QpFacts, QpSetup},
     records::{Place, RecordKind, Records, RECORD_PAGE_SIZE, RECORD_SIZE},
-    shape::{Memory, QpRequest, QpShape, QueueLimits, Shape, Slots},
+    shape::{QpRequest, QpShape, QueueLimits, Shape},
+    slots::{ReceiveSlots, SendSlots, Slots},
     srq::{SrqContext, SrqSetup, XrcNumbers},
 };
 

@@ -12,6 +12,7 @@ use rdma::{
 const RECEIVE_FAILED: u8 = 0xfe;
 const SEND_FAILED: u8 = 0xff;
 /// A receive has the operation of its last packet, which is "last" or "only".
+const SEND: [u8; 2] = [0x02, 0x04];
 const SEND_WITH_IMMEDIATE: [u8; 2] = [0x03, 0x05];
 const WRITE_WITH_IMMEDIATE: [u8; 2] = [0x09, 0x0b];
 
@@ -65,6 +66,12 @@ impl CqeFormat for Cqe {
     #[inline]
     fn send_opcode(&self) -> u8 {
         self.opcode()
+    }
+
+    /// The opcodes of failures stand for no packet.
+    #[inline]
+    fn is_plain_receive(&self) -> bool {
+        self.packet_operation() == SEND[0] || self.packet_operation() == SEND[1]
     }
 
     #[inline]
@@ -148,7 +155,7 @@ mod tests {
             }),
             2
         );
-        assert_eq!(cqe.completion(1).length, 8);
+        assert_eq!(cqe.sent(|| 0), Some((Opcode::CompareSwap, 8)));
     }
 
     #[test]
@@ -157,7 +164,7 @@ mod tests {
             let cqe = entry::<Arbel>([0x48, 0, 0, 0, 0x05f9_0000, 0, wqe, 0xfe80_0000]);
             assert!(!cqe.completes_send());
             assert_eq!(RING.slot(cqe.counter(&RING)), 15);
-            assert_eq!(cqe.completion(1).status, Status::Flushed);
+            assert_eq!(cqe.mishap(1).status, Status::Flushed);
         }
     }
 }

@@ -5,18 +5,19 @@
 //! The opcode and size of a send WQE are not in it. They are in the WQE before it and, for the
 //! first of a batch, in the doorbell.
 
-use kernel::{
-    prelude::*,
-    sync::barrier::{dma_mb, mb, Write},
-};
+use kernel::prelude::*;
 use mlx_hca::verbs::{
     wqe::{Batch, Written, LINE, SEGMENT},
-    ArmDoorbell, Formats, Memory, RecordKind, Records, Rules, Shape, Slots, RECORD_PAGE_SIZE,
+    ArmDoorbell, Formats, ReceiveSlots, RecordKind, Records, Rules, SendSlots, Shape, Slots,
+    RECORD_PAGE_SIZE,
 };
 use rdma::{
     ib::Mtu,
     layout,
-    platform::{DmaView, Layout, Mmio},
+    platform::{
+        inline::{dma_wmb, wmb},
+        DmaSlot, DmaView, Layout, Mmio,
+    },
 };
 
 use super::cqe::Cqe;
@@ -83,9 +84,9 @@ impl Record {
 }
 
 /// Joins the slots into a circle, which the card relies on from the start.
-fn chain(slots: Slots<'_, impl Memory>, extent: NextExtent) {
+fn chain<T, const MIN: usize>(slots: &Slots<T, MIN>, extent: NextExtent) {
     for (slot, wqe) in slots.iter() {
-        wqe.write(0, &Link::to(slot + 1, slots.shape));
+        wqe.write(0, &Link::to(slot + 1, &slots.shape));
         wqe.write(Link::SIZE, &extent);
     }
 }
@@ -112,6 +113,7 @@ impl Formats for Arbel {
     type Cqe = Cqe;
 
     const RULES: Rules = Rules {
+        is_extended: false,
         prefetch: 0,
         max_batch: Some(255),
         max_read_segments: u32::MAX,
@@ -129,11 +131,11 @@ impl Formats for Arbel {
         resize_cq_modifier: 1,
     };
 
-    fn prepare_sends(slots: Slots<'_, impl Memory>) {
+    fn prepare_sends(slots: &SendSlots) {
         chain(slots, NextExtent::zeroed());
     }
 
-    fn prepare_receives(slots: Slots<'_, impl Memory>) {
+    fn prepare_receives(slots: &ReceiveSlots) {
         chain(
             slots,
             NextExtent::zeroed().with_size(1 + slots.shape.segments),
@@ -141,14 +143,14 @@ impl Formats for Arbel {
     }
 
     #[inline(always)]
-    fn publish(slots: Slots<'_, impl Memory>, counter: u32, written: Written) {
+    fn publish(slots: &SendSlots, counter: u32, _wqe: DmaSlot<'_>, written: Written) {
         let previous = slots.at(counter.wrapping_sub(1));
         previous.write(
             0,
-            &Link::to(counter, slots.shape).with_opcode(written.opcode),
+            &Link::to(counter, &slots.shape).with_opcode(written.opcode),
         );
         // Orders the new WQE and the link to it before the size, which makes that link live.
-        dma_mb(Write);
+        dma_wmb();
         let extent = NextExtent::zeroed()
             .with_is_counted(true)
             .with_fence(written.fence);
@@ -158,12 +160,12 @@ impl Formats for Arbel {
     #[inline(always)]
     fn announce(doorbells: &Mmio, records: &Records, qpn: u32, batch: Batch) {
         // Orders the WQEs before the record that counts them.
-        dma_mb(Write);
+        dma_wmb();
         if let Some(record) = records.backup() {
             record.write32(0, (batch.start.wrapping_add(batch.count) as u16).into());
         }
         // Orders the record before the doorbell: the card reads the record if it drops the latter.
-        mb(Write);
+        wmb();
         doorbells.write64(SEND_REGISTER, send_doorbell(qpn, batch).whole());
     }
 
@@ -194,89 +196,103 @@ mod tests {
     use super::*;
     use mlx_hca::verbs::{
         fixtures::{self, holds, message, ENTRY},
+        wqe::Addressee,
         Address,
     };
-    use rdma::verbs::{Extra, Operation, QpType, Remote};
+    use rdma::verbs::{Extra, Operation, QpType, Remote, SendFlag, SendFlags};
 
     /// A send queue of four slots, after a receive queue of 128 bytes.
-    fn send_queue(kind: QpType) -> Result<Shape> {
+    fn send_queue(kind: QpType) -> Result<SendSlots> {
         let limits = fixtures::limits(&Arbel::RULES);
-        Ok(limits
-            .arrange(limits.fit_sends(kind, 3, 1)?, limits.fit_receives(2, 1)?)
-            .send)
+        let shape = limits.arrange(limits.fit_sends(kind, 3, 1)?, limits.fit_receives(2, 1)?);
+        fixtures::sends::<Arbel>(shape.send)
     }
 
     #[test]
     fn a_receive_ring_is_a_circle_from_the_start() -> Result {
         let shape = fixtures::limits(&Arbel::RULES).fit_receives(4, 4)?;
-        fixtures::with_ring::<Arbel>(&shape, |slots| {
-            Arbel::prepare_receives(slots);
-            assert!(holds(slots.at(0), &[0x80, 8]) && holds(slots.at(3), &[0, 8]));
-            Ok(())
-        })
+        let slots = fixtures::receives::<Arbel>(shape)?;
+        assert!(holds(*slots.at(0), &[0x80, 8]) && holds(*slots.at(3), &[0, 8]));
+        Ok(())
     }
 
     #[test]
     fn a_wqe_is_described_by_the_one_before() -> Result {
-        fixtures::with_ring::<Arbel>(&send_queue(QpType::Rc)?, |slots| {
-            let (remote, immediate) = (
-                Remote {
-                    address: 0x1000,
-                    key: 9,
-                },
-                Some(0xabcd),
-            );
-            let mut request = message(Operation::Write { remote, immediate }, &[ENTRY]);
-            request.fence = true;
-            let first = request.write_connected::<Arbel>(slots.at(0), QpType::Rc)?;
-            Arbel::publish(slots, 0, first);
-            assert!(holds(slots.at(3), &[0x89, 0xc3]));
-            assert!(holds(
-                slots.at(0),
-                &[0xc0, 0, 9, 0xabcd, 0, 0x1000, 9, 0, 0x66, 0x77]
-            ));
-            let batch = Batch {
-                start: 0x1_0004,
-                count: 255,
-                first,
-            };
+        let slots = send_queue(QpType::Rc)?;
+        let operation = Operation::Write {
+            remote: Remote {
+                address: 0x1000,
+                key: 9,
+            },
+            immediate: Some(0xabcd),
+        };
+        let (wqe, request) = (
+            slots.at(0),
+            message::<Arbel>(SendFlag::Fence.into(), &[ENTRY]),
+        );
+        let first = request.write_connected::<Arbel>(wqe, operation, true)?;
+        Arbel::publish(&slots, 0, wqe, first);
+        assert!(holds(*slots.at(3), &[0x89, 0xc3]));
+        assert!(holds(
+            *wqe,
+            &[0xc0, 0, 9, 0xabcd, 0, 0x1000, 9, 0, 0x66, 0x77]
+        ));
+        let batch = Batch {
+            start: 0x1_0004,
+            count: 255,
+            first,
+        };
+        assert_eq!(
+            send_doorbell(0x12_3456, batch).whole(),
+            0xff00_0429_1234_5603
+        );
+        Ok(())
+    }
+
+    #[test]
+    fn invalidation_is_refused() -> Result {
+        let slots = send_queue(QpType::Rc)?;
+        for operation in [
+            Operation::Invalidate(1),
+            Operation::Send(Extra::Invalidate(1)),
+        ] {
+            let request = message::<Arbel>(SendFlags::empty(), &[]);
             assert_eq!(
-                send_doorbell(0x12_3456, batch).whole(),
-                0xff00_0429_1234_5603
+                request.write_connected::<Arbel>(slots.at(0), operation, true),
+                Err(EINVAL)
             );
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
     #[test]
     fn a_datagram_carries_its_address() -> Result {
-        fixtures::with_ring::<Arbel>(&send_queue(QpType::Ud)?, |slots| {
-            let (wqe, address) = (slots.at(1), Address::zeroed().with_port(2).with_lid(7));
-            let request = message(Operation::Send(Extra::None), &[ENTRY]);
-            assert_eq!(
-                request.write_datagram::<Arbel>(wqe, &address, 5, 6)?.size,
-                5
-            );
-            assert!(holds(
-                wqe.at(16),
-                &[0x0200_0000, 7, 0, 0, 0, 0, 0, 0, 5, 6, 0, 0, 0x66]
-            ));
-            Ok(())
-        })
+        let slots = send_queue(QpType::Ud)?;
+        let to = Addressee {
+            address: &Address::zeroed().with_port(2).with_lid(7),
+            qpn: 5,
+            qkey: 6,
+        };
+        let (wqe, request) = (slots.at(1), message::<Arbel>(SendFlags::empty(), &[ENTRY]));
+        assert_eq!(request.write_datagram(wqe, &to, None)?.size, 5);
+        assert!(holds(
+            wqe.at(16),
+            &[0x0200_0000, 7, 0, 0, 0, 0, 0, 0, 5, 6, 0, 0, 0x66]
+        ));
+        Ok(())
     }
 
     #[test]
     fn headers_are_gathered_from_the_end_of_the_slot() -> Result {
-        fixtures::with_ring::<Arbel>(&send_queue(QpType::Gsi)?, |slots| {
-            let (wqe, headers) = (slots.at(1), 0x200 + 176);
-            assert_eq!(fixtures::write_packet::<Arbel>(slots, 1)?.size, 4);
-            assert!(holds(
-                wqe.at(8),
-                &[0x508, 0x1234_0000, 68, 0x99, 0, headers, 0x66]
-            ));
-            assert!(holds(wqe.at(48), &[0x8000_0004, 0]));
-            assert!(holds(wqe.at(176), &[0xaaaa_aaaa; 17]));
-            Ok(())
-        })
+        let slots = send_queue(QpType::Gsi)?;
+        let (wqe, headers) = (slots.at(1), 0x200 + 176);
+        assert_eq!(fixtures::write_packet::<Arbel>(&slots, 1)?.size, 4);
+        assert!(holds(
+            wqe.at(8),
+            &[0x508, 0x1234_0000, 68, 0x99, 0, headers, 0x66]
+        ));
+        assert!(holds(wqe.at(48), &[0x8000_0004, 0]));
+        assert!(holds(wqe.at(176), &[0xaaaa_aaaa; 17]));
+        Ok(())
     }
 }

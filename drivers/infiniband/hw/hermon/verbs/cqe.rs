@@ -10,6 +10,7 @@ use rdma::{
 };
 
 const RECEIVED_WRITE: u8 = 0;
+const RECEIVED: u8 = 1;
 const RECEIVED_IMMEDIATE: u8 = 2;
 const RECEIVED_INVALIDATE: u8 = 3;
 const FAILED: u8 = 0x1e;
@@ -58,6 +59,11 @@ impl CqeFormat for Cqe {
     }
 
     #[inline]
+    fn is_plain_receive(&self) -> bool {
+        self.opcode() == RECEIVED
+    }
+
+    #[inline]
     fn received(&self) -> (Opcode, Extra) {
         match self.opcode() {
             RECEIVED_WRITE => (Opcode::ReceiveWrite, Extra::Immediate(self.extra())),
@@ -97,7 +103,8 @@ mod tests {
             0x0021_0000,
             0x82,
         ];
-        let completion = entry::<Hermon>(words).completion(1);
+        let cqe = entry::<Hermon>(words);
+        let completion = cqe.arrival(1, cqe.received());
         assert_eq!(
             (completion.opcode, completion.length),
             (Opcode::Receive, 296)
@@ -125,7 +132,7 @@ mod tests {
         let cqe = entry::<Hermon>([0x48, 0, 0, 0, 0, 0xdead_beef, 0x0021_8115, 0x5e]);
         assert!(cqe.completes_send());
         assert_eq!(cqe.counter(&Shape::default()), 0x21);
-        let failed = cqe.completion(1);
+        let failed = cqe.mishap(1);
         assert_eq!(
             (failed.status, failed.vendor_error, failed.length),
             (Status::RetriesExceeded, 0x81, 0)

@@ -20,7 +20,7 @@ use kernel::{
 };
 use rdma::{
     new_mutex, new_spinlock_irq,
-    platform::{Completion, DmaBlock},
+    platform::{inline::Access, Completion, DmaBlock},
     verbs::DeviceEvents,
 };
 
@@ -356,13 +356,13 @@ impl Commands {
     /// Whether the card has failed. It then does no more work, and all commands fail.
     #[inline]
     pub fn is_stopped(&self) -> bool {
-        self.is_stopped.load(Relaxed)
+        self.is_stopped.read_once()
     }
 
     /// Whether the card has failed and no longer reaches memory, so that its work can be flushed.
     #[inline]
     pub fn is_quiet(&self) -> bool {
-        self.is_quiet.load(Relaxed)
+        self.is_quiet.read_once()
     }
 
     /// Resets the card, fails the commands in flight, tells the clients and asks for a restart.

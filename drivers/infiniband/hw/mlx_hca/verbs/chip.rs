@@ -7,20 +7,22 @@ use core::ops::Range;
 use kernel::prelude::*;
 use rdma::{
     ib::{Mtu, Port, Rate},
-    platform::{DmaPages, DmaView, Mmio},
+    platform::{DmaPages, DmaSlot, DmaView, Mmio},
     verbs::{AccessFlags, Clock, Mapped, Mapping, Route, UserData, UserLibrary},
 };
 
 use super::{
     wqe::{Batch, Written},
-    Address, ArmDoorbell, Backing, CqContext, CqSetup, CqeFormat, Memory, Paths, QpContext,
-    QpDraft, QpRequest, QpSetup, QpShape, RecordKind, Records, Shape, Slots, SrqContext, SrqSetup,
-    User, Verbs,
+    Address, ArmDoorbell, Backing, CqContext, CqSetup, CqeFormat, Paths, QpContext, QpDraft,
+    QpRequest, QpSetup, QpShape, ReceiveSlots, RecordKind, Records, SendSlots, Shape, SrqContext,
+    SrqSetup, User, Verbs,
 };
 use crate::{command::Undo, region::Pd, Chip, Hca, Uar};
 
 /// The differences that are plain facts.
 pub struct Rules {
+    /// Whether the family can have [`Extensions`](crate::Extensions), and change its regions.
+    pub is_extended: bool,
     /// How many bytes past the current send WQE the card may read, whether posted or not.
     pub prefetch: u32,
     /// The most send WQEs that one doorbell can announce, if it counts them.
@@ -62,13 +64,13 @@ pub trait Formats: Chip {
     const RULES: Rules;
 
     /// Makes a send queue empty, before its QP leaves the reset state.
-    fn prepare_sends(slots: Slots<'_, impl Memory>);
+    fn prepare_sends(slots: &SendSlots);
 
     /// Fills in the headers of a new receive queue.
-    fn prepare_receives(_slots: Slots<'_, impl Memory>) {}
+    fn prepare_receives(_slots: &ReceiveSlots) {}
 
-    /// Makes the WQE at `counter` part of the queue. All but its first two words are written.
-    fn publish(slots: Slots<'_, impl Memory>, counter: u32, wqe: Written);
+    /// Makes `wqe`, which is at `counter`, part of the queue. All but its first two words are written.
+    fn publish(slots: &SendSlots, counter: u32, wqe: DmaSlot<'_>, written: Written);
 
     /// Tells the card about published WQEs.
     fn announce(doorbells: &Mmio, records: &Records, qpn: u32, batch: Batch);

@@ -4,6 +4,7 @@
 
 mod entries;
 mod entry;
+mod polling;
 mod ring;
 
 pub(super) use self::ring::{Attachment, CqRing, Origin};
@@ -202,11 +203,11 @@ impl<C: DataPath> CompletionQueue<Verbs<C>> for Cq<C> {
         self.storage.lock().shape.requests
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&self, device: &Device<C>, out: &mut Completions<'_>) -> Result {
         let ring = self.ring()?;
         ring.poll::<C>(out);
-        if device.hca.commands().is_quiet() {
+        if !out.is_full() && device.hca.commands().is_quiet() {
             ring.flush(out);
         }
         Ok(())

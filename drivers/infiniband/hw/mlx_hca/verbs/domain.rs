@@ -1,12 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Protection domains and memory regions, as verbs objects.
+//! Protection domains, memory regions and memory windows, as verbs objects.
 
 use kernel::{prelude::*, sync::Arc};
-use rdma::verbs::{AccessFlags, MemoryRegion, ProtectionDomain, Umem, UserRegion};
+use rdma::{
+    platform::DmaBlock,
+    verbs::{
+        Access, AccessFlags, MemoryRegion, MemoryWindow, ProtectionDomain, RegionChange, Umem,
+        UserRegion, WindowType,
+    },
+};
 
 use super::{context::reply, Context, DataPath, Device, User, Verbs};
-use crate::region::{Extent, Mr, Pd};
+use crate::{
+    mtt::{MTT_ENTRY_SIZE, PRESENT},
+    region::{Extent, Mr, Pd, Window},
+};
 
 /// A protection domain, and the program that owns it.
 pub struct Domain {
@@ -36,17 +45,55 @@ impl Drop for Domain {
     }
 }
 
-/// A memory region, and the program's pages that it keeps pinned.
+/// What a region of the verbs holds, apart from its entry.
+enum Contents {
+    /// Nothing: it covers all bus addresses, or a change to it has failed.
+    Nothing,
+    /// A program's pages.
+    Pinned(Umem),
+    /// The list from which a work request has the card take up to `room` pages.
+    PageList { list: DmaBlock, room: u32 },
+}
+
+/// A memory region.
 pub struct Region {
     mr: Mr,
-    _pinned: Option<Umem>,
+    contents: Contents,
+}
+
+/// Pins a program's memory, and lets the card translate it.
+fn pin<C: DataPath>(
+    device: &Device<C>,
+    region: &UserRegion,
+    user: &User<'_, C>,
+) -> Result<(Extent, Contents)> {
+    let pin = |access| {
+        let page_sizes = device.config().attributes.page_sizes;
+        user.pin_region(&UserRegion { access, ..*region }, page_sizes)
+    };
+    // The right to write may be asked for later, so pages that can be written are pinned for that.
+    let pinned = match C::RULES.is_extended && !region.access.writes() {
+        true => pin(region.access | Access::LocalWrite).or_else(|error| match error {
+            EFAULT => pin(region.access),
+            _ => Err(error),
+        }),
+        false => pin(region.access),
+    }?;
+    let extent = Extent::Translated {
+        start: region.iova,
+        length: region.length,
+        mtt: device.translate(&pinned)?,
+    };
+    Ok((extent, Contents::Pinned(pinned)))
 }
 
 impl<C: DataPath> MemoryRegion<Verbs<C>> for Region {
+    const CHANGEABLE: bool = C::RULES.is_extended;
+
     fn create_dma(device: &Device<C>, domain: &Domain, access: AccessFlags) -> Result<Self> {
         Ok(Self {
             mr: device.hca.register(&domain.pd, access, Extent::Physical)?,
-            _pinned: None,
+            contents: Contents::Nothing,
         })
     }
 
@@ -56,19 +103,82 @@ impl<C: DataPath> MemoryRegion<Verbs<C>> for Region {
         region: &UserRegion,
         user: &User<'_, C>,
     ) -> Result<Self> {
-        let pinned = user.pin_region(region, device.config().attributes.page_sizes)?;
-        let extent = Extent::Translated {
-            start: region.iova,
-            length: region.length,
-            mtt: device.translate(&pinned)?,
-        };
+        let (extent, contents) = pin(device, region, user)?;
+        let mr = device.hca.register(&domain.pd, region.access, extent)?;
+        Ok(Self { mr, contents })
+    }
+
+    fn create_fast(device: &Device<C>, domain: &Domain, room: u32) -> Result<Self> {
+        let hca = &device.hca;
+        let list = DmaBlock::new(hca.function(), room as usize * MTT_ENTRY_SIZE)?;
+        let extent = Extent::Free(hca.regions().reserve(room as usize)?);
         Ok(Self {
-            mr: device.hca.register(&domain.pd, region.access, extent)?,
-            _pinned: Some(pinned),
+            mr: hca.register(&domain.pd, AccessFlags::empty(), extent)?,
+            contents: Contents::PageList { list, room },
         })
     }
 
     fn key(&self) -> u32 {
         self.mr.key()
+    }
+
+    #[inline]
+    fn set_page(&self, index: u32, address: u64) -> Result {
+        match &self.contents {
+            Contents::PageList { list, room } if index < *room => {
+                let offset = index as usize * MTT_ENTRY_SIZE;
+                list.view().write64(offset, address | PRESENT);
+                Ok(())
+            }
+            _ => Err(ENOMEM),
+        }
+    }
+
+    fn page_list(&self) -> Option<u64> {
+        match &self.contents {
+            Contents::PageList { list, .. } => Some(list.address()),
+            _ => None,
+        }
+    }
+
+    fn change(
+        &mut self,
+        device: &Device<C>,
+        domain: &Domain,
+        change: &RegionChange,
+        user: &User<'_, C>,
+    ) -> Result {
+        let Contents::Pinned(pinned) = &self.contents else {
+            return Err(EINVAL);
+        };
+        let access = change.access.unwrap_or(self.mr.access());
+        if change.range.is_none() && access.writes() && !pinned.is_writable() {
+            return Err(EACCES);
+        }
+        self.mr.withdraw()?;
+        if let Some(range) = change.range {
+            // The old pages go first, so that the limit on locked memory need not cover both.
+            self.mr.set_extent(Extent::Nothing);
+            self.contents = Contents::Nothing;
+            let (extent, contents) = pin(device, &UserRegion { access, ..range }, user)?;
+            self.mr.set_extent(extent);
+            self.contents = contents;
+        }
+        self.mr
+            .hand_over(device.hca.chip(), domain.pd.number(), access)
+    }
+
+    fn withdraw(&mut self) -> Result {
+        self.mr.withdraw()
+    }
+}
+
+impl<C: DataPath> MemoryWindow<Verbs<C>> for Window {
+    fn create(device: &Device<C>, domain: &Domain, kind: WindowType) -> Result<Self> {
+        device.hca.regions().alloc_window(&domain.pd, kind)
+    }
+
+    fn key(&self) -> u32 {
+        self.key()
     }
 }

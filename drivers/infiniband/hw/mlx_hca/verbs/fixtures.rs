@@ -6,12 +6,12 @@ use kernel::prelude::*;
 use rdma::{
     ib::{Lid, Port, Rate},
     platform::DmaView,
-    verbs::{Extra, Operation, Route, Segment},
+    verbs::{Route, Segment, SendFlags},
 };
 
 use super::{
-    wqe::{Message, Packet, Written},
-    Formats, QueueLimits, Rules, Shape, Slots,
+    wqe::{Message, Options, Packet, Written},
+    Formats, QueueLimits, ReceiveSlots, Rules, SendSlots, Shape,
 };
 use crate::limits::{PowerOfTwo, Reported};
 
@@ -34,32 +34,26 @@ pub fn limits(rules: &'static Rules) -> QueueLimits {
     QueueLimits::new(rules, &reported)
 }
 
-/// Runs `test` on a ring like `shape` that has been prepared as a send queue.
-pub fn with_ring<C: Formats>(
-    shape: &Shape,
-    test: impl FnOnce(Slots<'_, DmaView<'_>>) -> Result,
-) -> Result {
-    let words = (shape.offset as usize + shape.size()) / size_of::<u64>();
-    let mut memory = KVVec::from_elem(0, words, GFP_KERNEL)?;
-    let memory = &DmaView::over(&mut memory);
-    C::prepare_sends(Slots { memory, shape });
-    test(Slots { memory, shape })
+/// A send queue like `shape`, prepared.
+pub fn sends<C: Formats>(shape: Shape) -> Result<SendSlots> {
+    SendSlots::empty(None, shape).inspect(C::prepare_sends)
 }
 
-/// A request that has a completion.
-pub fn message(operation: Operation, segments: &[Segment]) -> Message<'_> {
-    Message {
-        operation,
-        segments,
-        signaled: true,
-        solicited: false,
-        fence: false,
-        checksums: false,
-    }
+/// A receive queue like `shape`, prepared.
+pub fn receives<C: Formats>(shape: Shape) -> Result<ReceiveSlots> {
+    ReceiveSlots::empty(None, shape).inspect(C::prepare_receives)
+}
+
+/// A request that returns what it has written.
+pub type Request<'a> = Message<'a, fn(Written) -> Written>;
+
+/// A request to a QP on which all have a completion.
+pub fn message<C: Formats>(flags: SendFlags, segments: &[Segment]) -> Request<'_> {
+    Options::new::<C>(true).message(flags, segments, |written| written)
 }
 
 /// Writes a packet of QP1 to LID 0x1234 on service level 5, with 68 bytes of 0xaa as its headers.
-pub fn write_packet<C: Formats>(slots: Slots<'_, DmaView<'_>>, counter: u32) -> Result<Written> {
+pub fn write_packet<C: Formats>(slots: &SendSlots, counter: u32) -> Result<Written> {
     let route = &Route {
         port: Port::FIRST,
         lid: Lid(0x1234),
@@ -70,11 +64,12 @@ pub fn write_packet<C: Formats>(slots: Slots<'_, DmaView<'_>>, counter: u32) -> 
     };
     let packet = Packet {
         headers: &[0xaa; 68],
+        has_immediate: false,
         route,
         on_lane_15: false,
         ring_key: 0x99,
     };
-    message(Operation::Send(Extra::None), &[ENTRY]).write_packet::<C>(slots, counter, &packet)
+    message::<C>(SendFlags::empty(), &[ENTRY]).write_packet::<C>(slots, counter, &packet)
 }
 
 /// Whether `memory` starts with these words.

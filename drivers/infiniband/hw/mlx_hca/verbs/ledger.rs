@@ -6,170 +6,179 @@
 
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Relaxed, Release},
-        Arc,
-    },
+    sync::{atomic::Atomic, Arc},
+};
+use rdma::platform::{
+    inline::{rarely, Access},
+    DmaSlot,
 };
 
-use super::Shape;
+use super::{slots::WorkSlots, CqeFormat};
 
-struct Ledger {
-    /// The consumer's identifier for the request in each slot.
-    ids: KVVec<Atomic<u64>>,
+/// Each counter is written at one end only.
+pub(super) struct Ledger<const MIN: usize> {
+    pub(super) slots: WorkSlots<MIN>,
     posted: Atomic<u32>,
     completed: Atomic<u32>,
 }
 
-impl Ledger {
-    #[inline]
-    fn id(&self, counter: u32) -> Option<&Atomic<u64>> {
-        self.ids
-            .get(counter as usize & self.ids.len().wrapping_sub(1))
-    }
-}
-
 /// The end that requests are posted at.
-pub(super) struct Producer {
-    ledger: Arc<Ledger>,
-    head: u32,
-    /// The queue is known to have room until `head` gets here.
+pub(super) struct Producer<const MIN: usize> {
+    ledger: Arc<Ledger<MIN>>,
+    /// The queue is known to have room until the count of posted requests gets here.
     limit: u32,
-    capacity: u32,
 }
 
-/// The end that requests complete at.
-pub(super) struct Consumer {
-    ledger: Arc<Ledger>,
-    tail: u32,
-    shape: Shape,
+/// One call's use of a [`Producer`].
+pub(super) struct Posting<'a, const MIN: usize> {
+    ledger: &'a Ledger<MIN>,
+    limit: &'a mut u32,
+    head: u32,
 }
+
+/// The end that requests complete at. Calls of its methods do not overlap.
+pub(super) struct Consumer<const MIN: usize>(Arc<Ledger<MIN>>);
 
 /// Returns both ends of an empty queue.
-pub(super) fn new(shape: &Shape) -> Result<(Producer, Consumer)> {
-    let mut ids = KVVec::with_capacity(shape.entries as usize, GFP_KERNEL)?;
-    for _ in 0..shape.entries {
-        ids.push(Atomic::new(0), GFP_KERNEL)?;
-    }
+pub(super) fn new<const MIN: usize>(
+    slots: WorkSlots<MIN>,
+) -> Result<(Producer<MIN>, Consumer<MIN>)> {
+    let limit = slots.shape.requests;
     let ledger = Ledger {
-        ids,
+        slots,
         posted: Atomic::new(0),
         completed: Atomic::new(0),
     };
     let ledger = Arc::new(ledger, GFP_KERNEL)?;
-    let producer = Producer {
-        ledger: ledger.clone(),
-        head: 0,
-        limit: shape.requests,
-        capacity: shape.requests,
-    };
-    let consumer = Consumer {
-        ledger,
-        tail: 0,
-        shape: *shape,
-    };
-    Ok((producer, consumer))
+    let consumer = Consumer(ledger.clone());
+    Ok((Producer { ledger, limit }, consumer))
 }
 
-impl Producer {
-    /// The counter of the next request.
-    #[inline]
-    pub(super) fn head(&self) -> u32 {
-        self.head
+impl<const MIN: usize> Producer<MIN> {
+    #[inline(always)]
+    pub(super) fn begin(&mut self) -> Posting<'_, MIN> {
+        Posting {
+            ledger: &self.ledger,
+            limit: &mut self.limit,
+            head: self.ledger.posted.read_once(),
+        }
     }
 
-    /// Returns [`Self::head`], or fails with `ENOMEM` if the queue is full.
-    #[inline]
-    pub(super) fn reserve(&mut self) -> Result<u32> {
-        if self.head == self.limit {
-            // Pairs with the release in `complete`: the identifier has been read before its slot
-            // is reused.
-            let completed = self.ledger.completed.load(Acquire);
-            self.limit = completed.wrapping_add(self.capacity);
-            if self.head == self.limit {
-                return Err(ENOMEM);
-            }
-        }
-        Ok(self.head)
-    }
-
-    /// Fills the reserved slot. The card must not be able to complete the request before this.
-    #[inline]
-    pub(super) fn push(&mut self, id: u64) {
-        if let Some(slot) = self.ledger.id(self.head) {
-            slot.store(id, Relaxed);
-        }
-        self.head = self.head.wrapping_add(1);
-        self.ledger.posted.store(self.head, Release);
+    /// The queue, for work that is too long to do under a lock.
+    pub(super) fn share(&self) -> Arc<Ledger<MIN>> {
+        self.ledger.clone()
     }
 
     /// Starts again from the first slot, as the consumer does too.
     pub(super) fn reset(&mut self) {
-        (self.head, self.limit) = (0, self.capacity);
-        self.ledger.posted.store(0, Release);
+        self.limit = self.ledger.slots.shape.requests;
+        self.ledger.posted.write_release(0);
     }
 }
 
-impl Consumer {
-    /// The queue's ring.
-    #[inline]
-    pub(super) fn shape(&self) -> &Shape {
-        &self.shape
+impl<'a, const MIN: usize> Posting<'a, MIN> {
+    #[inline(always)]
+    pub(super) fn slots(&self) -> &'a WorkSlots<MIN> {
+        &self.ledger.slots
+    }
+
+    /// The counter of the next request.
+    #[inline(always)]
+    pub(super) fn head(&self) -> u32 {
+        self.head
+    }
+
+    /// Returns the slot for the request `id`, or fails with `ENOMEM` if the queue is full.
+    #[inline(always)]
+    pub(super) fn reserve(&mut self, id: u64) -> Result<DmaSlot<'a>> {
+        if self.head == *self.limit {
+            rarely();
+            // Pairs with the release in `complete`: the identifier has been read before its slot
+            // is reused.
+            let completed = self.ledger.completed.read_acquire();
+            *self.limit = completed.wrapping_add(self.slots().shape.requests);
+            if self.head == *self.limit {
+                return Err(ENOMEM);
+            }
+        }
+        let (wqe, note) = self.slots().get(self.head);
+        note.write_once(id);
+        Ok(wqe)
+    }
+
+    /// Counts the reserved slot. The card must not be able to complete the request before this.
+    #[inline(always)]
+    pub(super) fn push(&mut self) {
+        self.head = self.head.wrapping_add(1);
+        self.ledger.posted.write_release(self.head);
+    }
+}
+
+impl<const MIN: usize> Consumer<MIN> {
+    /// Completes the request that `entry` is for: the one that it `names`, or else the oldest.
+    #[inline(always)]
+    pub(super) fn retire(&self, entry: &impl CqeFormat, names: bool) -> Option<u64> {
+        self.complete(names.then(|| entry.counter(&self.0.slots.shape)))
     }
 
     /// Whether any request is outstanding.
     pub(super) fn is_busy(&self) -> bool {
-        self.ledger.posted.load(Relaxed) != self.tail
+        self.0.posted.read_once() != self.0.completed.read_once()
     }
 
     /// Retires the request in `slot` and all before it, or else just the oldest.
     ///
     /// Returns its identifier, unless no such request is outstanding.
-    #[inline]
-    pub(super) fn complete(&mut self, slot: Option<u32>) -> Option<u64> {
-        let skipped = slot.map_or(0, |slot| self.shape.slot(slot.wrapping_sub(self.tail)));
+    #[inline(always)]
+    pub(super) fn complete(&self, slot: Option<u32>) -> Option<u64> {
+        let ledger = &*self.0;
+        let tail = ledger.completed.read_once();
+        let skipped = slot.map_or(0, |slot| slot.wrapping_sub(tail) & ledger.slots.mask());
         // Pairs with the release in `push`: a request that is counted has its identifier.
-        if skipped >= self.ledger.posted.load(Acquire).wrapping_sub(self.tail) {
+        if skipped >= ledger.posted.read_acquire().wrapping_sub(tail) {
             return None;
         }
-        let counter = self.tail.wrapping_add(skipped);
-        let id = self.ledger.id(counter)?.load(Relaxed);
-        self.tail = counter.wrapping_add(1);
-        self.ledger.completed.store(self.tail, Release);
+        let counter = tail.wrapping_add(skipped);
+        let id = ledger.slots.get(counter).1.read_once();
+        ledger.completed.write_release(counter.wrapping_add(1));
         Some(id)
     }
 
     /// Starts again from the first slot, as the producer does too.
-    pub(super) fn reset(&mut self) {
-        self.tail = 0;
-        self.ledger.completed.store(0, Release);
+    pub(super) fn reset(&self) {
+        self.0.completed.write_release(0);
     }
 }
 
 #[kunit_tests(mlx_hca_ledger)]
 mod tests {
     use super::*;
+    use crate::verbs::Shape;
 
-    fn post(producer: &mut Producer, mut ids: core::ops::Range<u64>) -> Result {
-        ids.try_for_each(|id| producer.reserve().map(|_| producer.push(id)))
+    fn queue(requests: u32) -> Result<(Producer<64>, Consumer<64>)> {
+        new(WorkSlots::empty(None, Shape::with_spare(requests, 64))?)
+    }
+
+    fn post(producer: &mut Producer<64>, mut ids: core::ops::Range<u64>) -> Result {
+        let mut posting = producer.begin();
+        ids.try_for_each(|id| posting.reserve(id).map(|_| posting.push()))
     }
 
     #[test]
     fn a_completion_makes_room_for_all_before_it() -> Result {
-        let (mut producer, mut consumer) = new(&Shape::with_spare(7, 64))?;
-        post(&mut producer, 100..107)?;
-        assert_eq!(producer.reserve(), Err(ENOMEM));
+        let (mut producer, consumer) = queue(7)?;
+        assert_eq!(post(&mut producer, 100..108), Err(ENOMEM));
         assert_eq!(consumer.complete(Some(2)), Some(102));
-        post(&mut producer, 107..110)?;
-        assert_eq!(producer.reserve(), Err(ENOMEM));
+        assert_eq!(post(&mut producer, 107..111), Err(ENOMEM));
         assert_eq!(consumer.complete(None), Some(103));
         assert_eq!(consumer.complete(Some(1)), Some(109));
+        assert!(!consumer.is_busy());
         Ok(())
     }
 
     #[test]
     fn only_outstanding_requests_complete() -> Result {
-        let (mut producer, mut consumer) = new(&Shape::with_spare(7, 64))?;
+        let (mut producer, consumer) = queue(7)?;
         assert_eq!(consumer.complete(None), None);
         post(&mut producer, 100..102)?;
         assert_eq!(consumer.complete(Some(2)), None);
@@ -181,14 +190,13 @@ mod tests {
 
     #[test]
     fn counters_wrap() -> Result {
-        let (mut producer, mut consumer) = new(&Shape::with_spare(3, 64))?;
-        let start = u32::MAX - 1;
-        (producer.head, producer.limit, consumer.tail) = (start, start, start);
-        consumer.ledger.completed.store(start, Relaxed);
-        post(&mut producer, 100..103)?;
-        assert_eq!(producer.reserve(), Err(ENOMEM));
+        let (mut producer, consumer) = queue(3)?;
+        producer.limit = u32::MAX - 1;
+        consumer.0.posted.write_once(producer.limit);
+        consumer.0.completed.write_once(producer.limit);
+        assert_eq!(post(&mut producer, 100..104), Err(ENOMEM));
         assert_eq!(consumer.complete(Some(0)), Some(102));
-        assert_eq!(producer.reserve(), Ok(1));
+        assert_eq!(producer.begin().head(), 1);
         Ok(())
     }
 }

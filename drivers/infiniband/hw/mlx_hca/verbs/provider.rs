@@ -136,6 +136,8 @@ impl<C: DataPath> Provider for Verbs<C> {
 }
 
 impl<C: DataPath> InfiniBand for Verbs<C> {
+    type Mw = crate::region::Window;
+
     fn query_pkey(device: &Device<C>, port: Port, index: u16) -> Result<PKey> {
         device.hca.query_pkey(port, index)
     }

@@ -199,12 +199,12 @@ impl<C: DataPath> QueuePair<Verbs<C>> for Qp<C> {
         self.read_back(&mut self.state.lock())
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_send(&self, device: &Device<C>, requests: &mut SendRequests<'_, Verbs<C>>) -> Result {
         self.queues()?.post_send(device, &self.backing, requests)
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_receive(&self, _device: &Device<C>, requests: &mut ReceiveRequests<'_>) -> Result {
         self.queues()?.post_receive(requests)
     }

@@ -7,14 +7,11 @@
 
 use kernel::{
     prelude::*,
-    sync::{
-        barrier::{dma_mb, Write},
-        Arc, Mutex,
-    },
+    sync::{Arc, Mutex},
 };
 use rdma::{
     new_mutex,
-    platform::{DmaBlock, DmaView},
+    platform::{inline::dma_wmb, DmaBlock, DmaPlace, DmaView},
 };
 
 use super::{DataPath, Places};
@@ -69,13 +66,13 @@ impl End {
 
 struct Page {
     _mapping: Option<Undo>,
-    memory: DmaBlock,
+    memory: Arc<DmaBlock>,
 }
 
 /// The pages at one end. They are kept until the device goes.
 #[derive(Default)]
 struct Group {
-    pages: KVec<Arc<Page>>,
+    pages: KVec<Page>,
     /// The ranks of the unused records. It has room for all, so that freeing cannot fail.
     free: KVVec<u32>,
 }
@@ -95,8 +92,8 @@ impl RecordPool {
 }
 
 struct Record {
-    page: Arc<Page>,
-    offset: usize,
+    memory: DmaPlace<{ RECORD_SIZE as usize }>,
+    address: u64,
     index: u32,
     pool: Arc<RecordPool>,
     end: End,
@@ -118,9 +115,11 @@ impl Record {
         }
         let rank = group.free.pop().ok_or(ENOMEM)?;
         let index = end.position(rank, pages * RECORDS_PER_PAGE);
+        let page = &group.pages[(rank / RECORDS_PER_PAGE) as usize].memory;
+        let offset = index % RECORDS_PER_PAGE * RECORD_SIZE;
         Ok(Self {
-            page: group.pages[(rank / RECORDS_PER_PAGE) as usize].clone(),
-            offset: (index % RECORDS_PER_PAGE * RECORD_SIZE) as usize,
+            memory: DmaPlace::new(page, offset as usize)?,
+            address: page.address() + u64::from(offset),
             index,
             pool: pool.clone(),
             end,
@@ -130,12 +129,12 @@ impl Record {
 
     #[inline]
     fn view(&self) -> DmaView<'_> {
-        self.page.memory.view().at(self.offset)
+        *self.memory.slot()
     }
 
     fn place(&self) -> Place {
         Place {
-            address: self.page.memory.address() + self.offset as u64,
+            address: self.address,
             index: self.index,
         }
     }
@@ -157,11 +156,12 @@ impl Group {
         let ranks = first..first + RECORDS_PER_PAGE;
         self.free.reserve(ranks.end as usize, GFP_KERNEL)?;
         let memory = DmaBlock::new(hca.function(), RECORD_PAGE_SIZE as usize)?;
+        let memory = Arc::new(memory, GFP_KERNEL)?;
         let page = Page {
             _mapping: C::map_records(hca, hca.kernel_uar(), position, memory.address())?,
             memory,
         };
-        self.pages.push(Arc::new(page, GFP_KERNEL)?, GFP_KERNEL)?;
+        self.pages.push(page, GFP_KERNEL)?;
         ranks
             .rev()
             .try_for_each(|rank| self.free.push(rank, GFP_KERNEL))?;
@@ -212,7 +212,7 @@ impl Records {
     #[inline]
     pub(super) fn count_receives(&self, posted: u32) {
         // Orders the WQEs before the counter: the card may use them as soon as it reads that.
-        dma_mb(Write);
+        dma_wmb();
         self.counter().write32(0, (posted as u16).into());
     }
 

@@ -3,10 +3,7 @@
 //! The sizes of rings, and where their slots are.
 
 use kernel::prelude::*;
-use rdma::{
-    platform::{DmaPages, DmaView},
-    verbs::{QpCapacity, QpType, SrqCapacity},
-};
+use rdma::verbs::{QpCapacity, QpType, SrqCapacity};
 
 use super::{
     wqe::{self, LINE, SEGMENT},
@@ -18,8 +15,6 @@ use crate::limits::Reported;
 const MAX_ENTRIES: u32 = 1 << 15;
 /// A WQE's size is a number of segments, in six bits.
 const MAX_WQE_SIZE: u32 = 63 * SEGMENT;
-/// The room in a send WQE for the headers that each segment of a long datagram repeats.
-const SEGMENTATION_ROOM: u32 = 8 * SEGMENT;
 
 /// A ring of equal slots, none of which crosses a page.
 ///
@@ -90,57 +85,6 @@ impl Shape {
         counter & self.entries != 0
     }
 }
-
-/// Memory that can hold a ring.
-pub trait Memory {
-    /// The memory from `offset` on, at least to the end of its slot.
-    fn view_from(&self, offset: usize) -> DmaView<'_>;
-}
-
-impl Memory for DmaPages {
-    #[inline]
-    fn view_from(&self, offset: usize) -> DmaView<'_> {
-        self.view(offset)
-    }
-}
-
-impl Memory for DmaView<'_> {
-    #[inline]
-    fn view_from(&self, offset: usize) -> DmaView<'_> {
-        self.at(offset)
-    }
-}
-
-/// A ring in its memory.
-pub struct Slots<'a, M> {
-    /// The memory.
-    pub memory: &'a M,
-    /// The ring.
-    pub shape: &'a Shape,
-}
-
-impl<'a, M: Memory> Slots<'a, M> {
-    /// The slot that `counter` stands at.
-    #[inline]
-    pub fn at(&self, counter: u32) -> DmaView<'a> {
-        self.memory
-            .view_from(self.shape.offset_of(counter) as usize)
-    }
-
-    /// Each slot, with its number.
-    pub fn iter(&self) -> impl Iterator<Item = (u32, DmaView<'a>)> + '_ {
-        (0..self.shape.entries).map(|slot| (slot, self.at(slot)))
-    }
-}
-
-impl<M> Clone for Slots<'_, M> {
-    #[inline]
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<M> Copy for Slots<'_, M> {}
 
 /// What a consumer wants of a QP's queues.
 pub struct QpRequest {
@@ -291,8 +235,13 @@ impl QueueLimits {
             return Err(EINVAL);
         }
         let sends = wanted.send_requests.max(1);
-        let kept = u32::from(request.segmentation) * SEGMENTATION_ROOM / SEGMENT;
-        let mut send = self.fit_sends(request.kind, sends, wanted.send_segments + kept)?;
+        let kept = u32::from(request.segmentation) * wqe::SEGMENTATION_ROOM / SEGMENT;
+        let least = match request.kind {
+            QpType::Rc if self.rules.is_extended => wqe::MASKED_ATOMIC_ROOM,
+            _ => 0,
+        };
+        let mut send =
+            self.fit_sends(request.kind, sends, wanted.send_segments.max(least) + kept)?;
         let room = self.data_room(request.kind, send.log_stride) / SEGMENT;
         send.segments = self.segments.min(room - kept);
         let receive = match request.has_srq {

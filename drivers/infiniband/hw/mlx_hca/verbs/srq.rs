@@ -146,7 +146,7 @@ impl<C: DataPath> SharedReceiveQueue<Verbs<C>> for Srq<C> {
         Ok(context.limit())
     }
 
-    #[inline]
+    #[inline(always)]
     fn post(&self, _device: &Device<C>, requests: &mut ReceiveRequests<'_>) -> Result {
         self.ring()?.post(requests)
     }

@@ -2,20 +2,26 @@
 
 //! Work queue entries, apart from the first two words, which each chip uses in its own way.
 //!
-//! A function that fails has written nothing.
+//! A function that fails has written nothing past the first line, so it leaves no stamp undone.
 
-use kernel::{
-    prelude::*,
-    sync::barrier::{dma_mb, Write},
-};
+mod connected;
+mod datagram;
+
+pub(super) use self::datagram::{immediate_of, SEGMENTATION_ROOM};
+pub use self::datagram::{Addressee, Packet};
+
+use kernel::prelude::*;
 use rdma::{
-    ib::Lid,
     layout,
-    platform::{DmaView, Layout},
-    verbs::{Extra, Operation, QpType, Remote, Route, Segment},
+    platform::{
+        inline::{dma_wmb, rarely},
+        DmaSlot, Layout,
+    },
+    verbs::{QpType, Segment, SendFlag, SendFlags},
 };
 
-use super::{Address, Formats, Memory, Rules, Shape, Slots};
+use self::datagram::{DESTINATION_SIZE, HEADER_ROOM};
+use super::{Formats, Rules, Shape, Slots};
 
 /// The unit of a WQE, and the size of a gather or scatter entry.
 pub const SEGMENT: u32 = 16;
@@ -23,13 +29,12 @@ pub const SEGMENT: u32 = 16;
 pub const LINE: u32 = 64;
 /// The bytes before the scatter list in an SRQ's WQE.
 pub(super) const SRQ_HEADER: u32 = SEGMENT;
+/// The gather entries whose room a masked compare-and-swap takes, its own included.
+pub(super) const MASKED_ATOMIC_ROOM: u32 = 3;
 
 const UNIT: usize = SEGMENT as usize;
-/// Where [`Control`] is in the first segment.
-const CONTROL: usize = 8;
-/// Room for the longest packet headers, even as two inline pieces.
-const HEADER_ROOM: u32 = 5 * SEGMENT;
-const ICRC_SIZE: u32 = 4;
+/// Where the second half of a segment is.
+const HALF: usize = UNIT / 2;
 /// The key that ends a scatter list early.
 const TERMINATOR: Segment = Segment {
     address: 0,
@@ -39,57 +44,56 @@ const TERMINATOR: Segment = Segment {
 
 /// The operations of send WQEs, which their CQEs repeat.
 pub(super) mod opcode {
+    pub(crate) const SEND_INVALIDATE: u8 = 0x01;
     pub(crate) const WRITE: u8 = 0x08;
     pub(crate) const WRITE_IMMEDIATE: u8 = 0x09;
     pub(crate) const SEND: u8 = 0x0a;
     pub(crate) const SEND_IMMEDIATE: u8 = 0x0b;
+    pub(crate) const SEND_SEGMENTED: u8 = 0x0e;
     pub(crate) const READ: u8 = 0x10;
     pub(crate) const COMPARE_SWAP: u8 = 0x11;
     pub(crate) const FETCH_ADD: u8 = 0x12;
+    pub(crate) const MASKED_COMPARE_SWAP: u8 = 0x14;
+    pub(crate) const MASKED_FETCH_ADD: u8 = 0x15;
+    pub(crate) const REGISTER: u8 = 0x19;
+    pub(crate) const INVALIDATE: u8 = 0x1b;
 }
 
 layout! {
-    /// The second half of a send WQE's first segment.
-    struct Control[8] {
-        /// On QP0 and QP1, as are the next two fields and `lid`.
+    /// The third word of a send WQE.
+    struct Flags[4] {
+        /// On QP0 and QP1, as are the next two fields.
         0x00 17:17 on_lane_15: bool;
         0x00 16:16 keeps_source_lid: bool;
         0x00 11:8 service_level: u8;
+        0x00 7:7 strong_order: bool;
         0x00 5:5 transport_checksum: bool;
         0x00 4:4 ip_checksum: bool;
         0x00 3:2 completion: u8;
         0x00 1:1 solicited: bool;
         0x00 0:0 lowest_flag: bool;
-        0x04 31:0 immediate: u32;
-        0x04 31:16 lid: u16;
     }
 
-    struct RemoteSegment[0x10] {
-        0x00 63:0 address: u64;
-        0x08 31:0 key: u32;
-    }
-
-    struct AtomicSegment[0x10] {
-        0x00 63:0 operand: u64;
-        0x08 63:0 compare: u64;
-    }
-
-    /// What follows the [`Address`] of a datagram.
-    struct Recipient[0x10] {
-        0x00 23:0 qpn: u32;
-        0x04 31:0 qkey: u32;
-    }
-
-    /// The first word of a gather entry, a scatter entry or an inline piece.
+    /// The first word of an inline piece.
     struct Count[4] {
         0x00 31:31 is_inline: bool;
         0x00 30:0 bytes: u32;
     }
 
-    /// The rest of a gather or scatter entry.
-    struct Pointer[0xc] {
-        0x00 31:0 key: u32;
-        0x04 63:0 address: u64;
+    /// A gather or scatter entry. It starts with a [`Count`].
+    struct Entry[0x10] {
+        /// The length above the key.
+        0x00 62:0 length_and_key: u64;
+        0x08 63:0 address: u64;
+    }
+}
+
+impl Flags {
+    /// Writes the flags and the `word` after them: immediate data, a key or a LID.
+    #[inline(always)]
+    fn write(self, wqe: DmaSlot<'_>, word: u32) {
+        wqe.write(HALF, &self);
+        wqe.write32(HALF + Self::SIZE, word);
     }
 }
 
@@ -97,10 +101,11 @@ layout! {
 pub(super) fn overhead(rules: &Rules, kind: QpType) -> u32 {
     SEGMENT
         + match kind {
-            // An atomic operation has a single gather entry, so it fits the smallest WQE.
-            QpType::Rc | QpType::Uc | QpType::XrcInitiator => RemoteSegment::SIZE as u32,
+            // The remote address. An atomic operation has a single gather entry, so it fits the
+            // smallest WQE.
+            QpType::Rc | QpType::Uc | QpType::XrcInitiator => SEGMENT,
             QpType::XrcTarget => 0,
-            QpType::Ud => (Address::SIZE + Recipient::SIZE) as u32,
+            QpType::Ud => DESTINATION_SIZE,
             QpType::Smi | QpType::Gsi if rules.inline_headers => HEADER_ROOM + SEGMENT,
             QpType::Smi | QpType::Gsi => SEGMENT + HEADER_ROOM + SEGMENT,
         }
@@ -128,263 +133,132 @@ pub struct Batch {
     pub first: Written,
 }
 
-impl Batch {
+/// What one QP's WQEs say for each set of [`SendFlags`], worked out once.
+pub(super) struct Options([Flags; SendFlags::all_bits() as usize + 1]);
+
+impl Options {
+    pub(super) fn new<C: Formats>(signal_all: bool) -> Self {
+        Self(core::array::from_fn(|bits| {
+            let flags = SendFlags::from_bits_truncate(bits as u32);
+            let signaled = signal_all || flags.contains(SendFlag::Signaled);
+            Flags::zeroed()
+                .with_completion(C::RULES.signaled * u8::from(signaled))
+                .with_solicited(flags.contains(SendFlag::Solicited))
+                .with_ip_checksum(flags.contains(SendFlag::IpChecksums))
+                .with_transport_checksum(flags.contains(SendFlag::IpChecksums))
+                .with_lowest_flag(C::RULES.sets_lowest_flag)
+        }))
+    }
+
+    /// A request whose WQE goes to `publish` once it is written.
     #[inline(always)]
-    pub(super) fn add(&mut self, counter: u32, wqe: Written) {
-        if self.count == 0 {
-            (self.start, self.first) = (counter, wqe);
+    pub(super) fn message<'a, F>(
+        &self,
+        flags: SendFlags,
+        segments: &'a [Segment],
+        publish: F,
+    ) -> Message<'a, F> {
+        Message {
+            segments,
+            flags: self.0[u32::from(flags) as usize % self.0.len()],
+            fence: flags.contains(SendFlag::Fence),
+            publish,
         }
-        self.count = self.count.wrapping_add(1);
     }
 }
 
-/// A send request.
-#[derive(Clone, Copy)]
-pub struct Message<'a> {
-    /// What it does.
-    pub operation: Operation,
-    /// Its gather list, which fits the queue's WQEs.
-    pub segments: &'a [Segment],
-    /// Whether it has a completion even if it succeeds.
-    pub signaled: bool,
-    /// Whether it asks for an event at the receiver.
-    pub solicited: bool,
-    /// Whether it waits for earlier reads and atomic operations.
-    pub fence: bool,
-    /// Whether the card fills in the checksums of the IP packet that it holds.
-    pub checksums: bool,
+/// What all send requests have.
+///
+/// Each kind of WQE calls `publish` for itself, so that the constants that it passes stay so.
+pub struct Message<'a, F> {
+    segments: &'a [Segment],
+    flags: Flags,
+    fence: bool,
+    publish: F,
 }
 
-/// Where the headers of a packet of QP0 or QP1 come from.
-pub struct Packet<'a> {
-    /// All that precedes the payload.
-    pub headers: &'a [u8],
-    /// The route that they describe.
-    pub route: &'a Route,
-    /// Whether the packet is of QP0.
-    pub on_lane_15: bool,
-    /// The key of the queue's own memory, if the chip takes headers through a gather entry.
-    pub ring_key: u32,
-}
-
-impl Message<'_> {
-    /// Writes the WQE of a connected QP.
+impl<R, F: FnOnce(Written) -> R> Message<'_, F> {
+    /// Writes the gather list at the offset `list`, the flags and the `word` that goes with them.
     #[inline(always)]
-    pub fn write_connected<C: Formats>(&self, wqe: DmaView<'_>, kind: QpType) -> Result<Written> {
-        let reliable = kind == QpType::Rc;
-        let atomic = reliable && self.segments.len() == 1;
-        let write_remote = |Remote { address, key }| {
-            wqe.write(
-                UNIT,
-                &RemoteSegment::zeroed().with_address(address).with_key(key),
-            );
-        };
-        let write_atomic = |remote, operand, compare| {
-            write_remote(remote);
-            let operands = AtomicSegment::zeroed().with_operand(operand);
-            wqe.write(2 * UNIT, &operands.with_compare(compare));
-        };
-        let (opcode, immediate, list) = match self.operation {
-            Operation::Send(_) => {
-                let (opcode, immediate) = self.send_opcode()?;
-                (opcode, immediate, UNIT)
-            }
-            Operation::Write { remote, immediate } => {
-                write_remote(remote);
-                let opcode = immediate.map_or(opcode::WRITE, |_| opcode::WRITE_IMMEDIATE);
-                (opcode, immediate, 2 * UNIT)
-            }
-            Operation::Read(remote) if reliable => {
-                write_remote(remote);
-                (opcode::READ, None, 2 * UNIT)
-            }
-            Operation::CompareSwap {
-                remote,
-                compare,
-                swap,
-            } if atomic => {
-                write_atomic(remote, swap, compare);
-                (opcode::COMPARE_SWAP, None, 3 * UNIT)
-            }
-            Operation::FetchAdd { remote, add } if atomic => {
-                write_atomic(remote, add, 0);
-                (opcode::FETCH_ADD, None, 3 * UNIT)
-            }
-            _ => return Err(EINVAL),
-        };
-        Ok(self.finish::<C>(wqe, opcode, immediate, list))
-    }
-
-    /// Writes the WQE of a UD QP.
-    #[inline(always)]
-    pub fn write_datagram<C: Formats>(
-        &self,
-        wqe: DmaView<'_>,
-        address: &Address,
-        qpn: u32,
-        qkey: u32,
-    ) -> Result<Written> {
-        let (opcode, immediate) = self.send_opcode()?;
-        wqe.write(UNIT, address);
-        let recipient = Recipient::zeroed().with_qpn(qpn).with_qkey(qkey);
-        wqe.write(UNIT + Address::SIZE, &recipient);
-        Ok(self.finish::<C>(wqe, opcode, immediate, LINE as usize))
-    }
-
-    /// Writes the WQE at `counter` of QP0 or QP1, to which the card adds no headers.
-    pub fn write_packet<C: Formats>(
-        &self,
-        slots: Slots<'_, impl Memory>,
-        counter: u32,
-        packet: &Packet<'_>,
-    ) -> Result<Written> {
-        let (opcode, _) = self.send_opcode()?;
-        let (wqe, headers) = (slots.at(counter), packet.headers);
-        // An inline piece must not cross a line, so long headers are two.
-        let (near, far) = headers.split_at(headers.len().min(LINE as usize - UNIT - Count::SIZE));
-        let piece_end = |start: usize, piece: &[u8]| start + Count::SIZE + piece.len();
-        let list = match (C::RULES.inline_headers, far.is_empty()) {
-            (true, true) => piece_end(UNIT, near).next_multiple_of(UNIT),
-            (true, false) => piece_end(LINE as usize, far).next_multiple_of(UNIT),
-            (false, _) => 2 * UNIT,
-        };
-
-        // The card overwrites these bytes with the invariant CRC.
-        let icrc = list + self.segments.len() * UNIT;
-        write_inline::<C>(wqe, icrc, &[0; ICRC_SIZE as usize]);
-        gather::<C>(wqe, list, self.segments);
-        if C::RULES.inline_headers {
-            if !far.is_empty() {
-                write_inline::<C>(wqe, LINE as usize, far);
-            }
-            write_inline::<C>(wqe, UNIT, near);
-        } else {
-            let spare = slots.shape.stride() - HEADER_ROOM;
-            wqe.write_bytes(spare as usize, headers);
-            let entry = Segment {
-                address: (slots.shape.offset_of(counter) + spare).into(),
-                length: headers.len() as u32,
-                key: packet.ring_key,
-            };
-            gather::<C>(wqe, UNIT, &[entry]);
+    fn finish(self, wqe: DmaSlot<'_>, opcode: u8, word: u32, list: usize) -> Result<R> {
+        self.flags.write(wqe, word);
+        // The usual case gets code of its own, with no loop.
+        if let [only] = self.segments {
+            let end = gather(wqe, list, core::slice::from_ref(only))?;
+            return Ok(self.publish(opcode, end));
         }
-        let control = Control::zeroed()
-            .with_completion(self.completion::<C>())
-            .with_on_lane_15(packet.on_lane_15)
-            .with_keeps_source_lid(packet.route.lid == Lid::PERMISSIVE)
-            .with_service_level(packet.route.service_level)
-            .with_lid(packet.route.lid.0);
-        wqe.write(CONTROL, &control);
-        Ok(self.written(opcode, icrc + UNIT))
-    }
-
-    /// The opcode and the immediate data, if this is a send of a kind that the driver offers.
-    #[inline(always)]
-    pub(super) fn send_opcode(&self) -> Result<(u8, Option<u32>)> {
-        match self.operation {
-            Operation::Send(Extra::None) => Ok((opcode::SEND, None)),
-            Operation::Send(Extra::Immediate(data)) => Ok((opcode::SEND_IMMEDIATE, Some(data))),
-            _ => Err(EINVAL),
-        }
+        let end = gather(wqe, list, self.segments)?;
+        Ok(self.publish(opcode, end))
     }
 
     #[inline(always)]
-    fn completion<C: Formats>(&self) -> u8 {
-        match self.signaled {
-            true => C::RULES.signaled,
-            false => 0,
-        }
-    }
-
-    /// Writes the gather list at the offset `list`, and the flags.
-    #[inline(always)]
-    fn finish<C: Formats>(
-        &self,
-        wqe: DmaView<'_>,
-        opcode: u8,
-        immediate: Option<u32>,
-        list: usize,
-    ) -> Written {
-        let control = Control::zeroed()
-            .with_completion(self.completion::<C>())
-            .with_solicited(self.solicited)
-            .with_ip_checksum(self.checksums)
-            .with_transport_checksum(self.checksums)
-            .with_lowest_flag(C::RULES.sets_lowest_flag)
-            .with_immediate(immediate.unwrap_or(0));
-        wqe.write(CONTROL, &control);
-        gather::<C>(wqe, list, self.segments);
-        self.written(opcode, list + self.segments.len() * UNIT)
-    }
-
-    #[inline(always)]
-    fn written(&self, opcode: u8, bytes: usize) -> Written {
-        Written {
+    fn publish(self, opcode: u8, bytes: usize) -> R {
+        (self.publish)(Written {
             opcode,
             size: (bytes / UNIT) as u32,
             fence: self.fence,
-        }
+        })
     }
 }
 
-/// Writes the first word of a send segment, once all that follows it in the WQE is written.
-#[inline(always)]
-fn write_count<C: Formats>(wqe: DmaView<'_>, offset: usize, count: Count) {
-    if C::RULES.prefetch != 0 {
-        // Orders the rest of the line before its first word. That word may replace a stamp, and
-        // from then on a line that the card has prefetched counts as valid.
-        dma_mb(Write);
+impl Entry {
+    #[inline(always)]
+    fn of(segment: &Segment) -> Self {
+        let entry = Self::zeroed().with_length_and_key(segment.length_and_key());
+        entry.with_address(segment.address)
     }
-    wqe.write(offset, &count);
 }
 
-fn write_inline<C: Formats>(wqe: DmaView<'_>, offset: usize, bytes: &[u8]) {
-    wqe.write_bytes(offset + Count::SIZE, bytes);
-    let count = Count::zeroed().with_bytes(bytes.len() as u32);
-    write_count::<C>(wqe, offset, count.with_is_inline(true));
-}
-
-/// Writes all of an entry but its first word, which it returns.
+/// Writes a gather list at the offset `list`, and returns where it ends.
+///
+/// The first word of a line may replace a stamp, and from then on a line that the card has
+/// prefetched counts as valid. So the list is written from its last word to its first.
 #[inline(always)]
-fn write_pointer(wqe: DmaView<'_>, offset: usize, segment: &Segment) -> Count {
-    let pointer = Pointer::zeroed().with_key(segment.key);
-    wqe.write(offset + Count::SIZE, &pointer.with_address(segment.address));
-    Count::zeroed().with_bytes(segment.length)
+fn gather(wqe: DmaSlot<'_>, list: usize, segments: &[Segment]) -> Result<usize> {
+    wqe.fill_pieces::<UNIT, _>(list, segments, |piece, segment| {
+        let [count, key, high, low] = Entry::of(segment).cast();
+        piece.store(HALF, &[high, low]);
+        dma_wmb();
+        piece.store(0, &[count, key]);
+    })?;
+    Ok(list.wrapping_add(size_of_val(segments)))
 }
 
-/// Writes a gather list from its last entry to its first, as [`write_count`] requires.
 #[inline(always)]
-fn gather<C: Formats>(wqe: DmaView<'_>, list: usize, segments: &[Segment]) {
-    for (index, segment) in segments.iter().enumerate().rev() {
-        let offset = list + index * UNIT;
-        write_count::<C>(wqe, offset, write_pointer(wqe, offset, segment));
-    }
+fn write_entries(wqe: DmaSlot<'_>, offset: usize, list: &[Segment]) -> Result {
+    wqe.fill_pieces::<UNIT, _>(offset, list, |piece, segment| {
+        piece.store(0, &Entry::of(segment));
+    })
 }
 
 /// Writes a scatter list after the `header` bytes of a receive WQE of a queue like `shape`.
 #[inline(always)]
-pub(super) fn scatter(wqe: DmaView<'_>, header: u32, shape: &Shape, list: &[Segment]) -> Result {
-    if list.len() > shape.segments as usize {
-        return Err(EINVAL);
+pub(super) fn scatter(wqe: DmaSlot<'_>, header: u32, shape: &Shape, list: &[Segment]) -> Result {
+    #[inline(always)]
+    fn write(wqe: DmaSlot<'_>, header: usize, room: usize, list: &[Segment]) -> Result {
+        if list.len() != room {
+            if list.len() > room {
+                rarely();
+                return Err(EINVAL);
+            }
+            write_entries(wqe, header.wrapping_add(size_of_val(list)), &[TERMINATOR])?;
+        }
+        write_entries(wqe, header, list)
     }
-    let write = |index: usize, segment| {
-        let offset = header as usize + index * UNIT;
-        wqe.write(offset, &write_pointer(wqe, offset, segment));
-    };
-    for (index, segment) in list.iter().enumerate() {
-        write(index, segment);
+
+    let (header, room) = (header as usize, shape.segments as usize);
+    match list {
+        // As in `Message::finish`.
+        [only] => write(wqe, header, room, core::slice::from_ref(only)),
+        _ => write(wqe, header, room, list),
     }
-    if list.len() < shape.segments as usize {
-        write(list.len(), &TERMINATOR);
-    }
-    Ok(())
 }
 
 /// Makes every scatter entry of a new ring a terminator, for the sake of those never written.
-pub(super) fn terminate_all(slots: Slots<'_, impl Memory>, header: u32) {
+pub(super) fn terminate_all<T, const MIN: usize>(slots: &Slots<T, MIN>, header: u32) {
     for (_, wqe) in slots.iter() {
-        for offset in (header..slots.shape.stride()).step_by(UNIT) {
-            write_pointer(wqe, offset as usize, &TERMINATOR);
+        for offset in (header as usize..wqe.size()).step_by(UNIT) {
+            wqe.store(offset, &Entry::of(&TERMINATOR));
         }
     }
 }
@@ -392,18 +266,25 @@ pub(super) fn terminate_all(slots: Slots<'_, impl Memory>, header: u32) {
 #[kunit_tests(mlx_hca_wqe)]
 mod tests {
     use super::*;
-    use crate::verbs::fixtures::{holds, ENTRY};
+    use crate::verbs::{
+        fixtures::{holds, ENTRY},
+        ReceiveSlots,
+    };
 
     #[test]
     fn only_a_short_scatter_list_is_terminated() -> Result {
         let shape = Shape {
             segments: 2,
-            ..Shape::default()
+            ..Shape::with_spare(1, 64)
         };
-        let mut memory = [u64::MAX; 6];
-        let wqe = DmaView::over(&mut memory);
+        let slots = ReceiveSlots::empty(None, shape)?;
+        let wqe = slots.at(0);
+        wqe.fill(0, 64, u8::MAX);
         scatter(wqe, 0, &shape, &[ENTRY])?;
-        assert!(holds(wqe, &[0x66, 0x77, 0x11, 0x2233_4455, 0, 0x100, 0, 0]));
+        assert!(holds(
+            *wqe,
+            &[0x66, 0x77, 0x11, 0x2233_4455, 0, 0x100, 0, 0]
+        ));
         scatter(wqe, 0, &shape, &[ENTRY; 2])?;
         assert!(holds(
             wqe.at(16),

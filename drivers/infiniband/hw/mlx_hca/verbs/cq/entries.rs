@@ -2,17 +2,14 @@
 
 //! Who owns which entry of a completion queue.
 
-use kernel::{
-    prelude::*,
-    sync::barrier::{dma_mb, Read},
+use kernel::prelude::*;
+use rdma::{
+    layout,
+    platform::{inline::dma_rmb, DmaSlot, Layout},
 };
-use rdma::{layout, platform::Layout};
 
 use super::Cqe;
-use crate::{
-    eq::Ownership,
-    verbs::{Memory, Slots},
-};
+use crate::{eq::Ownership, verbs::Slots};
 
 layout! {
     /// The last word of a [`Cqe`], which the card writes after the others.
@@ -23,13 +20,45 @@ layout! {
 
 const LAST_WORD: usize = Cqe::SIZE - LastWord::SIZE;
 
+pub(super) type CqSlots = Slots<(), { Cqe::SIZE }>;
+
+/// An entry that the card has written. Most of it is read only on demand.
+#[derive(Clone, Copy)]
+pub(super) struct Entry<'a> {
+    slot: DmaSlot<'a>,
+    /// The first word and the last two, which say what it completes and whether that failed.
+    pub(super) brief: Cqe,
+}
+
+impl Entry<'_> {
+    /// The entry with the words at these indices too.
+    #[inline(always)]
+    fn with(&self, indices: &[usize]) -> Cqe {
+        let mut entry = self.brief;
+        for &index in indices {
+            [entry.words_mut()[index]] = self.slot.read(index * size_of::<u32>());
+        }
+        entry
+    }
+
+    #[inline(always)]
+    pub(super) fn length(&self) -> u32 {
+        self.with(&[5]).length()
+    }
+
+    #[inline(always)]
+    pub(super) fn whole(&self) -> Cqe {
+        self.with(&[1, 2, 3, 4, 5])
+    }
+}
+
 /// The ring of a completion queue.
-pub(super) struct Entries<'a, M> {
-    pub(super) slots: Slots<'a, M>,
+pub(super) struct Entries<'a> {
+    pub(super) slots: &'a CqSlots,
     pub(super) ownership: Ownership,
 }
 
-impl<M: Memory> Entries<'_, M> {
+impl<'a> Entries<'a> {
     /// Gives the whole of a new ring to the card.
     pub(super) fn prepare(&self) {
         for (_, slot) in self.slots.iter() {
@@ -48,23 +77,31 @@ impl<M: Memory> Entries<'_, M> {
 
     /// The entry at `counter`, if the card has written it.
     #[inline(always)]
-    pub(super) fn get(&self, counter: u32) -> Option<Cqe> {
+    pub(super) fn get(&self, counter: u32) -> Option<Entry<'a>> {
         let slot = self.slots.at(counter);
-        if slot.read::<LastWord>(LAST_WORD).owner() != self.written_mark(counter) {
+        let last: LastWord = slot.read(LAST_WORD);
+        if last.owner() != self.written_mark(counter) {
             return None;
         }
         // Orders the owner bit before the rest of the entry, which was stale until the bit changed.
-        dma_mb(Read);
-        Some(slot.read(0))
+        dma_rmb();
+        let brief = [0, 0, 0, 0, 0, 0, 0, last.words()[0]].cast();
+        let brief = Entry { slot, brief }.with(&[0, 6]);
+        Some(Entry { slot, brief })
     }
 
-    /// Finishes with the entry at `counter`.
+    /// Finishes with the entry in `slot`.
     #[inline(always)]
-    pub(super) fn release(&self, counter: u32) {
+    pub(super) fn hand_back(&self, slot: DmaSlot<'_>) {
         if matches!(self.ownership, Ownership::HandedBack) {
-            let last = LastWord::zeroed().with_owner(true);
-            self.slots.at(counter).write(LAST_WORD, &last);
+            slot.write(LAST_WORD, &LastWord::zeroed().with_owner(true));
         }
+    }
+
+    /// Finishes with `entry`.
+    #[inline(always)]
+    pub(super) fn release(&self, entry: Entry<'_>) {
+        self.hand_back(entry.slot);
     }
 
     /// Removes the entries from `consumer` on that are `unwanted`, and returns the new `consumer`.
@@ -87,7 +124,7 @@ impl<M: Memory> Entries<'_, M> {
                     .write(0, &entry.with_owner(self.written_mark(to)));
             }
         }
-        (0..removed).for_each(|age| self.release(counter(age)));
+        (0..removed).for_each(|age| self.hand_back(self.slots.at(counter(age))));
         counter(removed)
     }
 }
@@ -96,29 +133,22 @@ impl<M: Memory> Entries<'_, M> {
 mod tests {
     use super::*;
     use crate::verbs::Shape;
-    use rdma::platform::DmaView;
 
     /// Runs `test` on a ring of 8 entries, whose first `consumed` have come and gone.
-    fn with_ring(
-        ownership: Ownership,
-        consumed: u32,
-        test: fn(&Entries<'_, DmaView<'_>>) -> bool,
-    ) -> bool {
-        let mut memory = [0; 32];
-        let slots = Slots {
-            memory: &DmaView::over(&mut memory),
-            shape: &Shape::with_spare(7, 32),
+    fn with_ring(ownership: Ownership, consumed: u32, test: fn(&Entries<'_>) -> bool) -> bool {
+        let Ok(slots) = &CqSlots::new(None, Shape::with_spare(7, 32), || ()) else {
+            return false;
         };
         let entries = Entries { slots, ownership };
         entries.prepare();
         for counter in 0..consumed {
             produce(&entries, counter, &[99]);
-            entries.release(counter);
+            entries.hand_back(slots.at(counter));
         }
         test(&entries)
     }
 
-    fn produce(entries: &Entries<'_, DmaView<'_>>, first: u32, qpns: &[u32]) {
+    fn produce(entries: &Entries<'_>, first: u32, qpns: &[u32]) {
         for (counter, &qpn) in (first..).zip(qpns) {
             let owner = matches!(entries.ownership, Ownership::Alternating) && counter / 8 % 2 == 1;
             let entry = Cqe::zeroed().with_qpn(qpn).with_owner(owner);
@@ -126,9 +156,11 @@ mod tests {
         }
     }
 
-    fn holds(entries: &Entries<'_, DmaView<'_>>, first: u32, qpns: &[u32]) -> bool {
+    fn holds(entries: &Entries<'_>, first: u32, qpns: &[u32]) -> bool {
         let found = (first..first + 8).map_while(|counter| entries.get(counter));
-        found.map(|entry| entry.qpn()).eq(qpns.iter().copied())
+        found
+            .map(|entry| entry.brief.qpn())
+            .eq(qpns.iter().copied())
     }
 
     #[test]

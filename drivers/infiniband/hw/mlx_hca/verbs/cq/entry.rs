@@ -5,7 +5,7 @@
 use rdma::{
     ib::Lid,
     layout,
-    platform::Layout,
+    platform::{inline::rarely, Layout},
     verbs::{Completion, Extra, Opcode, Source, Status},
 };
 
@@ -91,8 +91,11 @@ pub trait CqeFormat: Layout {
     /// Why the request failed, if it did. The methods below then mean nothing.
     fn failure(&self) -> Option<Failure>;
 
-    /// The opcode of the send WQE.
+    /// The opcode of the send WQE, or one that no WQE has if the request failed.
     fn send_opcode(&self) -> u8;
+
+    /// Whether it is of a receive request that succeeded, and has no [`Extra`].
+    fn is_plain_receive(&self) -> bool;
 
     /// What was received.
     fn received(&self) -> (Opcode, Extra);
@@ -103,25 +106,33 @@ pub trait CqeFormat: Layout {
     /// Whether what was received is an IP packet with good checksums.
     fn has_good_checksums(&self) -> bool;
 
-    /// The outcome of the request `id`.
+    /// What a send request did and how many bytes it got, unless it failed. `length` reads the
+    /// field of that name.
     #[inline(always)]
-    fn completion(&self, id: u64) -> Completion {
+    fn sent(&self, length: impl FnOnce() -> u32) -> Option<(Opcode, u32)> {
+        let atomic = |opcode| {
+            rarely();
+            (opcode, ATOMIC_SIZE)
+        };
+        Some(match self.send_opcode() {
+            opcode::SEND | opcode::SEND_IMMEDIATE | opcode::SEND_INVALIDATE => (Opcode::Send, 0),
+            opcode::WRITE | opcode::WRITE_IMMEDIATE => (Opcode::Write, 0),
+            opcode::READ => (Opcode::Read, length()),
+            opcode::SEND_SEGMENTED => (Opcode::SendSegmented, 0),
+            opcode::REGISTER => (Opcode::Register, 0),
+            opcode::INVALIDATE => (Opcode::Invalidate, 0),
+            opcode::COMPARE_SWAP => atomic(Opcode::CompareSwap),
+            opcode::FETCH_ADD => atomic(Opcode::FetchAdd),
+            opcode::MASKED_COMPARE_SWAP => atomic(Opcode::MaskedCompareSwap),
+            opcode::MASKED_FETCH_ADD => atomic(Opcode::MaskedFetchAdd),
+            _ => return None,
+        })
+    }
+
+    /// The outcome of the receive request `id`, given what it has [`received`](Self::received).
+    #[inline(always)]
+    fn arrival(&self, id: u64, (opcode, extra): (Opcode, Extra)) -> Completion {
         let shared: Cqe = self.cast();
-        if let Some(failure) = self.failure() {
-            return Completion::failure(id, failure.status(), failure.vendor.into());
-        }
-        if self.completes_send() {
-            let (opcode, length) = match self.send_opcode() {
-                opcode::SEND | opcode::SEND_IMMEDIATE => (Opcode::Send, 0),
-                opcode::WRITE | opcode::WRITE_IMMEDIATE => (Opcode::Write, 0),
-                opcode::READ => (Opcode::Read, shared.length()),
-                opcode::COMPARE_SWAP => (Opcode::CompareSwap, ATOMIC_SIZE),
-                opcode::FETCH_ADD => (Opcode::FetchAdd, ATOMIC_SIZE),
-                _ => return Completion::failure(id, Status::General, 0),
-            };
-            return Completion::success(id, opcode, length);
-        }
-        let (opcode, extra) = self.received();
         let source = Source {
             qpn: shared.source_qpn(),
             lid: Lid(shared.source_lid()),
@@ -133,6 +144,15 @@ pub trait CqeFormat: Layout {
             source,
             good_checksums: self.has_good_checksums(),
             ..Completion::success(id, opcode, shared.length())
+        }
+    }
+
+    /// The outcome of the request `id`, which has not succeeded.
+    #[cold]
+    fn mishap(self, id: u64) -> Completion {
+        match self.failure() {
+            Some(failure) => Completion::failure(id, failure.status(), failure.vendor.into()),
+            None => Completion::failure(id, Status::General, 0),
         }
     }
 }

@@ -8,23 +8,29 @@ use kernel::{
     pr_warn_once,
     prelude::*,
     rbtree::{RBTree, RBTreeNode},
-    sync::{
-        atomic::{Atomic, Relaxed},
-        barrier::{dma_mb, mb, Write},
-        Arc, SpinLockIrq,
-    },
+    sync::{atomic::Atomic, Arc},
 };
 use rdma::{
-    layout, new_spinlock_irq,
-    platform::{DmaPages, Layout, Mmio},
+    layout, new_irq_lock,
+    platform::{
+        inline::{dma_wmb, rarely, wmb, Access},
+        DmaPages, IrqLock, Layout, Mmio,
+    },
     verbs::{Arm, Completion, Completions, QpHandle, Status},
 };
 
-use super::{entries::Entries, Cqe, CqeFormat};
+use super::{
+    entries::{CqSlots, Entries},
+    polling::Polling,
+    Cqe, CqeFormat,
+};
 use crate::{
     eq::Ownership,
     verbs::{
-        ledger::Consumer, srq::SrqRing, DataPath, Formats, RecordKind, Records, Shape, Slots, Verbs,
+        ledger::Consumer,
+        srq::SrqRing,
+        wqe::{LINE, SEGMENT},
+        DataPath, Formats, RecordKind, Records, Shape, Verbs,
     },
 };
 
@@ -47,29 +53,44 @@ layout! {
 
 /// Where the requests come from that one half of a QP completes.
 pub(crate) enum Origin {
-    Sends(Consumer),
-    Receives(Consumer),
+    Sends(Consumer<{ LINE as usize }>),
+    Receives(Consumer<{ SEGMENT as usize }>),
     Shared(Arc<SrqRing>),
 }
 
 impl Origin {
     /// Retires the request that `entry` is for, and returns its identifier if there is one.
     #[inline(always)]
-    fn complete<C: Formats>(&mut self, entry: &C::Cqe) -> Option<u64> {
+    fn complete<C: Formats>(&self, entry: &C::Cqe) -> Option<u64> {
         match self {
-            Self::Receives(queue) if !C::Cqe::NAMES_RECEIVES => queue.complete(None),
-            Self::Sends(queue) | Self::Receives(queue) => {
-                queue.complete(Some(entry.counter(queue.shape())))
-            }
+            Self::Sends(queue) => queue.retire(entry, true),
+            Self::Receives(queue) => queue.retire(entry, C::Cqe::NAMES_RECEIVES),
             Self::Shared(srq) => srq.complete::<C>(entry),
         }
     }
 
-    /// The QP's own queue. What waits in an SRQ belongs to no QP, and is never flushed.
-    fn queue(&mut self) -> Option<&mut Consumer> {
+    /// Retires the oldest request. What waits in an SRQ belongs to no QP, and is never flushed.
+    fn flush(&self) -> Option<u64> {
         match self {
-            Self::Sends(queue) | Self::Receives(queue) => Some(queue),
+            Self::Sends(queue) => queue.complete(None),
+            Self::Receives(queue) => queue.complete(None),
             Self::Shared(_) => None,
+        }
+    }
+
+    fn is_busy(&self) -> bool {
+        match self {
+            Self::Sends(queue) => queue.is_busy(),
+            Self::Receives(queue) => queue.is_busy(),
+            Self::Shared(_) => false,
+        }
+    }
+
+    fn reset(&self) {
+        match self {
+            Self::Sends(queue) => queue.reset(),
+            Self::Receives(queue) => queue.reset(),
+            Self::Shared(_) => {}
         }
     }
 }
@@ -81,10 +102,15 @@ struct Half(u32);
 impl Half {
     #[inline]
     fn new(qpn: u32, sends: bool) -> Self {
-        Self((qpn << 1) | u32::from(sends))
+        // The number stays in the card's byte order, which saves swapping it.
+        Self((qpn.swap_bytes() & !0xff) | u32::from(sends))
     }
 
-    #[inline]
+    fn qpn(self) -> u32 {
+        (self.0 & !0xff).swap_bytes()
+    }
+
+    #[inline(always)]
     fn of<C: Formats>(entry: &Cqe) -> Self {
         Self::new(entry.qpn(), entry.cast::<C::Cqe>().completes_send())
     }
@@ -106,14 +132,14 @@ struct State {
 #[pin_data]
 pub(crate) struct CqRing {
     #[pin]
-    state: SpinLockIrq<State>,
+    state: IrqLock<State>,
     /// One more than the number of completion events so far.
     sequence: Atomic<u32>,
     /// A consumer that never arms the queue has no handler fit to be called.
     was_armed: Atomic<bool>,
     number: u32,
-    shape: Shape,
-    pub(super) pages: DmaPages,
+    slots: CqSlots,
+    pub(super) pages: Arc<DmaPages>,
     pub(super) records: Records,
 }
 
@@ -127,14 +153,17 @@ impl CqRing {
             consumer: 0,
             members: RBTree::new(),
         };
+        let pages = DmaPages::new(verbs.hca.function(), shape.size())?;
+        let pages = Arc::new(pages, GFP_KERNEL)?;
+        let slots = CqSlots::new(Some(&pages), shape, || ())?;
         let ring = try_pin_init!(Self {
-            state <- new_spinlock_irq!(state),
+            state <- new_irq_lock!(state),
             sequence: Atomic::new(1),
             was_armed: Atomic::new(false),
-            pages: DmaPages::new(verbs.hca.function(), shape.size())?,
+            pages,
             records: verbs.records(number, RecordKind::Consumer, Some(RecordKind::Arming))?,
             number,
-            shape,
+            slots,
         });
         let ring = Arc::pin_init(ring, GFP_KERNEL)?;
         ring.entries::<C>().prepare();
@@ -142,54 +171,94 @@ impl CqRing {
     }
 
     #[inline(always)]
-    fn entries<C: Formats>(&self) -> Entries<'_, DmaPages> {
+    fn entries<C: Formats>(&self) -> Entries<'_> {
         Entries {
-            slots: Slots {
-                memory: &self.pages,
-                shape: &self.shape,
-            },
+            slots: &self.slots,
             ownership: C::FAMILY.event_ownership,
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll<C: Formats>(&self, out: &mut Completions<'_>) {
-        let entries = self.entries::<C>();
-        let mut state = self.state.lock();
-        let mut consumer = state.consumer;
-        // A card that works cannot get further than this before it is told of the new index.
-        let limit = consumer.wrapping_add(self.shape.entries);
-        while !out.is_full() && consumer != limit {
-            let Some(shared) = entries.get(consumer) else {
+        self.state.with(
+            #[inline(always)]
+            |state| {
+                let consumer = self.take::<C>(state, out);
+                self.advance::<C>(state, consumer);
+            },
+        );
+    }
+
+    /// Moves entries to `out`, and returns the counter of the next.
+    #[inline(always)]
+    fn take<C: Formats>(&self, state: &State, out: &mut Completions<'_>) -> u32 {
+        let mut polling = Polling::<C> {
+            entries: self.entries::<C>(),
+            consumer: state.consumer,
+            out,
+            _chip: PhantomData,
+        };
+        while !polling.out.is_full() {
+            let Some(entry) = polling.entries.get(polling.consumer) else {
                 break;
             };
-            let entry: C::Cqe = shared.cast();
-            let member = state.members.get_mut(&Half::of::<C>(&shared));
-            match member.and_then(|member| Some((member.origin.complete::<C>(&entry)?, member))) {
-                Some((id, member)) => out.push(&member.qp, entry.completion(id)),
-                None => report_stray(self.number, shared.qpn()),
+            let half = Half::of::<C>(&entry.brief);
+            let is_sound = match state.members.get(&half) {
+                Some(Member { qp, origin }) => match origin {
+                    Origin::Sends(queue) => polling.take_run::<true>(
+                        entry,
+                        qp,
+                        #[inline(always)]
+                        |it| queue.retire(it, true),
+                    ),
+                    Origin::Receives(queue) => polling.take_run::<false>(
+                        entry,
+                        qp,
+                        #[inline(always)]
+                        |it| queue.retire(it, C::Cqe::NAMES_RECEIVES),
+                    ),
+                    Origin::Shared(srq) => polling.take_run::<false>(
+                        entry,
+                        qp,
+                        #[inline(always)]
+                        |it| srq.complete::<C>(it),
+                    ),
+                },
+                None => false,
+            };
+            if !is_sound {
+                report_stray(self.number, half);
+                polling.skip();
+                // A card that works cannot get further before it is told of the new index.
+                if polling.consumer.wrapping_sub(state.consumer) > self.slots.mask() {
+                    break;
+                }
             }
-            entries.release(consumer);
-            consumer = consumer.wrapping_add(1);
         }
-        self.advance::<C>(&mut state, consumer);
+        polling.consumer
     }
 
     /// Completes the requests that a failed card has left.
-    #[cold]
+    #[inline(always)]
     pub(super) fn flush(&self, out: &mut Completions<'_>) {
-        for Member { qp, origin } in self.state.lock().members.values_mut() {
-            let left = core::iter::from_fn(|| origin.queue()?.complete(None));
-            for id in left.take(out.room()) {
-                out.push(qp, Completion::failure(id, Status::Flushed, 0));
-            }
-        }
+        rarely();
+        // This is inline so that `out` can stay in registers while the card works.
+        self.state.with(
+            #[inline(always)]
+            |state| {
+                for Member { qp, origin } in state.members.values() {
+                    for id in core::iter::from_fn(|| origin.flush()).take(out.room()) {
+                        out.push(qp, Completion::failure(id, Status::Flushed, 0));
+                    }
+                }
+            },
+        );
     }
 
     /// Whether the consumer relies on events, and has requests outstanding.
     pub(crate) fn is_awaited(&self) -> bool {
-        let is_busy = |member: &mut Member| member.origin.queue().is_some_and(|it| it.is_busy());
-        self.was_armed.load(Relaxed) && self.state.lock().members.values_mut().any(is_busy)
+        let is_busy = |state: &mut State| state.members.values().any(|it| it.origin.is_busy());
+        self.was_armed.read_once() && self.state.with(is_busy)
     }
 
     /// Tells the card that it may reuse the slots before `consumer`.
@@ -200,13 +269,13 @@ impl CqRing {
         }
         state.consumer = consumer;
         // Orders our stores to the ring before the index: they must not land on a new entry.
-        dma_mb(Write);
+        dma_wmb();
         self.records
             .counter()
             .write32(0, consumer & C::RULES.consumer_mask);
         if matches!(C::FAMILY.event_ownership, Ownership::HandedBack) {
             // Orders the index before later requests, whose entries need the room that it makes.
-            dma_mb(Write);
+            dma_wmb();
         }
     }
 
@@ -214,17 +283,17 @@ impl CqRing {
     #[inline]
     pub(crate) fn count_event(&self) {
         self.sequence
-            .store(self.sequence.load(Relaxed).wrapping_add(1), Relaxed);
+            .write_once(self.sequence.read_once().wrapping_add(1));
     }
 
     #[inline]
     pub(super) fn arm<C: Formats>(&self, doorbells: Option<&Mmio>, arm: Arm) {
-        self.was_armed.store(true, Relaxed);
+        self.was_armed.write_once(true);
         let Some(doorbells) = doorbells else {
             return;
         };
         let doorbell = ArmDoorbell::zeroed()
-            .with_sequence(self.sequence.load(Relaxed))
+            .with_sequence(self.sequence.read_once())
             .with_command(match arm {
                 Arm::Solicited => ARM_SOLICITED,
                 Arm::Next => ARM_NEXT,
@@ -233,17 +302,17 @@ impl CqRing {
             .with_consumer(self.records.counter().read32(0));
         C::record_arming(&self.records, doorbell);
         // Orders the record before the doorbell: the card reads the record if it drops the latter.
-        mb(Write);
+        wmb();
         doorbells.write64(ARM_REGISTER, doorbell.whole());
     }
 }
 
 #[cold]
-fn report_stray(cqn: u32, qpn: u32) {
+fn report_stray(cqn: u32, half: Half) {
     pr_warn_once!(
         "CQ {:#x}: dropped an entry for no request of QP {:#x}\n",
         cqn,
-        qpn
+        half.qpn()
     );
 }
 
@@ -258,7 +327,7 @@ impl<C: Formats> Attachment<C> {
     pub(crate) fn new(ring: &Arc<CqRing>, qpn: u32, qp: QpHandle, origin: Origin) -> Result<Self> {
         let half = Half::new(qpn, matches!(origin, Origin::Sends(_)));
         let node = RBTreeNode::new(half, Member { qp, origin }, GFP_KERNEL)?;
-        ring.state.lock().members.insert(node);
+        ring.state.with(|state| state.members.insert(node));
         Ok(Self {
             ring: ring.clone(),
             half,
@@ -268,22 +337,21 @@ impl<C: Formats> Attachment<C> {
 
     /// Removes the entries of a QP that has been reset, and forgets its requests.
     pub(crate) fn reset(&self) {
-        let state = &mut *self.ring.state.lock();
-        let Some(Member { origin, .. }) = state.members.get_mut(&self.half) else {
-            return;
-        };
-        let consumer = self.ring.entries::<C>().remove(state.consumer, |entry| {
-            let ours = Half::of::<C>(entry) == self.half;
-            if ours {
-                // An SRQ needs its slot back.
-                origin.complete::<C>(&entry.cast());
-            }
-            ours
+        self.ring.state.with(|state| {
+            let Some(Member { origin, .. }) = state.members.get(&self.half) else {
+                return;
+            };
+            let consumer = self.ring.entries::<C>().remove(state.consumer, |entry| {
+                let ours = Half::of::<C>(entry) == self.half;
+                if ours {
+                    // An SRQ needs its slot back.
+                    origin.complete::<C>(&entry.cast());
+                }
+                ours
+            });
+            origin.reset();
+            self.ring.advance::<C>(state, consumer);
         });
-        if let Some(queue) = origin.queue() {
-            queue.reset();
-        }
-        self.ring.advance::<C>(state, consumer);
     }
 }
 
@@ -291,6 +359,6 @@ impl<C: Formats> Drop for Attachment<C> {
     fn drop(&mut self) {
         self.reset();
         // Freed only after the lock is released, since that may sleep.
-        let _member = self.ring.state.lock().members.remove_node(&self.half);
+        let _member = (self.ring.state).with(|state| state.members.remove_node(&self.half));
     }
 }

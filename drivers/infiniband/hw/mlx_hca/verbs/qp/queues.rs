@@ -2,11 +2,11 @@
 
 //! Posting to the kernel's QPs.
 
-use kernel::{prelude::*, sync::SpinLockIrq};
+use kernel::{prelude::*, sync::Arc};
 use rdma::{
     ib::Port,
-    new_spinlock_irq,
-    platform::DmaPages,
+    new_irq_lock,
+    platform::{inline::rarely, DmaPages, DmaSlot, IrqLock},
     verbs::{
         Destination, QpAttributes, QpInit, QpState, QpType, ReceiveRequests, SendFlag, SendRequest,
         SendRequests,
@@ -14,11 +14,14 @@ use rdma::{
 };
 
 use super::headers::Envelope;
-use crate::verbs::{
-    cq::{Attachment, Origin},
-    ledger::{self, Producer},
-    wqe::{self, Batch, Message, Packet, Written},
-    Backing, DataPath, Device, QpShape, RecordKind, Records, Shape, Slots, Verbs,
+use crate::{
+    verbs::{
+        cq::{Attachment, Origin},
+        ledger::{self, Posting, Producer},
+        wqe::{self, Addressee, Batch, Options, Packet, Written, LINE, SEGMENT},
+        Backing, DataPath, Device, QpShape, ReceiveSlots, RecordKind, Records, SendSlots, Verbs,
+    },
+    Hca,
 };
 
 const MANAGEMENT_LANE: u8 = 15;
@@ -34,7 +37,7 @@ struct Special {
 }
 
 struct Sender {
-    producer: Producer,
+    producer: Producer<{ LINE as usize }>,
     special: Option<Special>,
     /// Whether the consumer has put the QP into the error state, and expects flushes.
     is_draining: bool,
@@ -44,15 +47,14 @@ struct Sender {
 #[pin_data]
 pub(super) struct Queues<C: DataPath> {
     #[pin]
-    sender: SpinLockIrq<Sender>,
+    sender: IrqLock<Sender>,
     #[pin]
-    receiver: SpinLockIrq<Producer>,
+    receiver: IrqLock<Producer<{ SEGMENT as usize }>>,
     attachments: [Attachment<C>; 2],
     qpn: u32,
     kind: QpType,
-    signal_all: bool,
-    shape: QpShape,
-    pub(super) pages: DmaPages,
+    options: Options,
+    pub(super) pages: Arc<DmaPages>,
     pub(super) records: Records,
 }
 
@@ -63,8 +65,13 @@ impl<C: DataPath> Queues<C> {
         qpn: u32,
         shape: QpShape,
     ) -> Result<Pin<KBox<Self>>> {
-        let (producer, sends) = ledger::new(&shape.send)?;
-        let (receiver, receives) = ledger::new(&shape.receive)?;
+        let pages = DmaPages::new(verbs.hca.function(), shape.size())?;
+        let pages = Arc::new(pages, GFP_KERNEL)?;
+        let receives = ReceiveSlots::empty(Some(&pages), shape.receive)?;
+        wqe::terminate_all(&receives, C::RULES.receive_header);
+        C::prepare_receives(&receives);
+        let (producer, sends) = ledger::new(SendSlots::empty(Some(&pages), shape.send)?)?;
+        let (receiver, receives) = ledger::new(receives)?;
         let receives = match init.srq {
             Some(srq) => Origin::Shared(srq.ring()?.clone()),
             None => Origin::Receives(receives),
@@ -85,162 +92,122 @@ impl<C: DataPath> Queues<C> {
             psn: 0,
         });
         let queues = try_pin_init!(Self {
-            sender <- new_spinlock_irq!(Sender { producer, special, is_draining: false }),
-            receiver <- new_spinlock_irq!(receiver),
+            sender <- new_irq_lock!(Sender { producer, special, is_draining: false }),
+            receiver <- new_irq_lock!(receiver),
             attachments,
-            pages: DmaPages::new(verbs.hca.function(), shape.size())?,
+            pages,
             records: verbs.records(qpn, RecordKind::Receive, Some(RecordKind::Send))?,
             qpn,
             kind: init.kind,
-            signal_all: init.signal_all,
-            shape,
+            options: Options::new::<C>(init.signal_all),
         });
-        let queues = KBox::pin_init(queues, GFP_KERNEL)?;
-        let receives = queues.slots(&queues.shape.receive);
-        wqe::terminate_all(receives, C::RULES.receive_header);
-        C::prepare_receives(receives);
-        Ok(queues)
-    }
-
-    #[inline(always)]
-    fn slots<'a>(&'a self, shape: &'a Shape) -> Slots<'a, DmaPages> {
-        Slots {
-            memory: &self.pages,
-            shape,
-        }
+        KBox::pin_init(queues, GFP_KERNEL)
     }
 
     /// Removes what an earlier life has left in the send queue, before the card gets the QP.
     pub(super) fn prepare_sends(&self) {
-        C::prepare_sends(self.slots(&self.shape.send));
+        let ledger = self.sender.with(|sender| sender.producer.share());
+        C::prepare_sends(&ledger.slots);
     }
 
     /// Follows a change that the card has accepted.
     pub(super) fn follow(&self, state: QpState, change: &QpAttributes) {
-        self.sender.lock().is_draining = state == QpState::Error;
-        if let Some(special) = &mut self.sender.lock().special {
-            special.pkey_index = change.pkey_index.unwrap_or(special.pkey_index);
-            special.qkey = change.qkey.unwrap_or(special.qkey);
-            special.psn = change.send_psn.unwrap_or(special.psn);
-        }
+        self.sender.with(|sender| {
+            sender.is_draining = state == QpState::Error;
+            if let Some(special) = &mut sender.special {
+                special.pkey_index = change.pkey_index.unwrap_or(special.pkey_index);
+                special.qkey = change.qkey.unwrap_or(special.qkey);
+                special.psn = change.send_psn.unwrap_or(special.psn);
+            }
+        });
         if state == QpState::Reset {
             self.attachments.iter().for_each(Attachment::reset);
-            self.sender.lock().producer.reset();
-            self.receiver.lock().reset();
+            self.sender.with(|sender| sender.producer.reset());
+            self.receiver.with(Producer::reset);
             self.records.reset();
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result {
-        let slots = self.slots(&self.shape.receive);
-        let mut producer = self.receiver.lock();
-        let result = requests.try_for_each(|request| {
-            let wqe = slots.at(producer.reserve()?);
-            wqe::scatter(wqe, C::RULES.receive_header, slots.shape, request.segments)?;
-            producer.push(request.id);
-            Ok(())
-        });
-        self.records.count_receives(producer.head());
-        result
+        self.receiver.with(
+            #[inline(always)]
+            |producer| {
+                let mut posting = producer.begin();
+                let shape = &posting.slots().shape;
+                let result = requests.try_each(
+                    #[inline(always)]
+                    |request| {
+                        let wqe = posting.reserve(request.id)?;
+                        wqe::scatter(wqe, C::RULES.receive_header, shape, request.segments)?;
+                        posting.push();
+                        Ok(())
+                    },
+                );
+                self.records.count_receives(posting.head());
+                result
+            },
+        )
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn post_send(
         &self,
         device: &Device<C>,
         backing: &Backing<C>,
         requests: &mut SendRequests<'_, Verbs<C>>,
     ) -> Result {
-        let announce = |batch| {
-            if let Some(doorbells) = device.hca.doorbells() {
-                C::announce(doorbells, &self.records, self.qpn, batch);
-            }
-        };
-        let mut sender = self.sender.lock();
-        // A flushed MAD counts as sent, so its sender would wait out every retry.
-        let is_refused = device.hca.commands().is_stopped() && !sender.is_draining;
-        let mut batch = Batch::default();
-        let result = requests.try_for_each(|request| {
-            if is_refused {
-                return Err(EIO);
-            }
-            let counter = sender.producer.reserve()?;
-            let written = self.write(device, backing, &mut sender.special, counter, &request)?;
-            sender.producer.push(request.id());
-            C::publish(self.slots(&self.shape.send), counter, written);
-            batch.add(counter, written);
-            if Some(batch.count) == C::RULES.max_batch {
-                announce(core::mem::take(&mut batch));
-            }
-            Ok(())
-        });
-        if batch.count != 0 {
-            announce(batch);
-        }
-        result
-    }
-
-    /// Writes the send WQE at `counter`, unless the request does not suit the QP.
-    #[inline(always)]
-    fn write(
-        &self,
-        device: &Device<C>,
-        backing: &Backing<C>,
-        special: &mut Option<Special>,
-        counter: u32,
-        request: &SendRequest<'_, Verbs<C>>,
-    ) -> Result<Written> {
-        let slots = self.slots(&self.shape.send);
-        let too_long = request.segments().len() > slots.shape.segments as usize;
-        if too_long || request.flags().contains(SendFlag::Inline) {
-            return Err(EINVAL);
-        }
-        match self.kind {
-            QpType::Rc | QpType::Uc => self
-                .message(request)?
-                .write_connected::<C>(slots.at(counter), self.kind),
-            QpType::Ud => {
-                let Destination { ah, qpn, qkey, .. } = request.destination()?;
-                self.message(request)?.write_datagram::<C>(
-                    slots.at(counter),
-                    &ah.address,
-                    qpn,
-                    qkey,
-                )
-            }
-            QpType::Smi | QpType::Gsi => {
-                let ring_key = C::ring_key(&backing.ring).unwrap_or(0);
-                let special = special.as_mut().ok_or(EINVAL)?;
-                self.write_special(device, ring_key, special, counter, request)
-            }
-            QpType::XrcInitiator | QpType::XrcTarget => Err(EINVAL),
-        }
-    }
-
-    #[inline(always)]
-    fn message<'a>(&self, request: &SendRequest<'a, Verbs<C>>) -> Result<Message<'a>> {
-        let flags = request.flags();
-        Ok(Message {
-            operation: request.operation()?,
-            segments: request.segments(),
-            signaled: self.signal_all | flags.contains(SendFlag::Signaled),
-            solicited: flags.contains(SendFlag::Solicited),
-            fence: flags.contains(SendFlag::Fence),
-            checksums: flags.contains(SendFlag::IpChecksums),
-        })
+        self.sender.with(
+            #[inline(always)]
+            |sender| {
+                let hca = &*device.hca;
+                // A flushed MAD counts as sent, so its sender would wait out every retry.
+                if hca.commands().is_stopped() && !sender.is_draining {
+                    rarely();
+                    return Err(EIO);
+                }
+                let mut sending = Sending::new(self, hca, sender.producer.begin());
+                let slots = sending.posting.slots();
+                // Each kind of QP gets a loop of its own.
+                let result = match self.kind {
+                    QpType::Rc | QpType::Uc => requests.try_each(
+                        #[inline(always)]
+                        |request| sending.connected(request),
+                    ),
+                    QpType::Ud => requests.try_each(
+                        #[inline(always)]
+                        |request| sending.datagram(request),
+                    ),
+                    _ => requests.try_each(
+                        #[inline(always)]
+                        |request| {
+                            let (wqe, counter) =
+                                (sending.reserve(&request)?, sending.posting.head());
+                            let special = sender.special.as_mut().ok_or(EINVAL)?;
+                            self.write_special(device, backing, special, slots, counter, request)
+                                .map(|written| sending.publish(wqe, written))
+                        },
+                    ),
+                };
+                sending.announce();
+                result
+            },
+        )
     }
 
     #[inline(never)]
     fn write_special(
         &self,
         device: &Device<C>,
-        ring_key: u32,
+        backing: &Backing<C>,
         special: &mut Special,
+        slots: &SendSlots,
         counter: u32,
-        request: &SendRequest<'_, Verbs<C>>,
+        request: SendRequest<'_, Verbs<C>>,
     ) -> Result<Written> {
-        let (message, to) = (self.message(request)?, request.destination()?);
+        let to = request.destination()?;
+        let immediate = wqe::immediate_of(request.operation()?)?;
+        let (flags, segments) = (request.flags(), request.segments());
         let (route, is_qp0) = (&to.ah.route, self.kind == QpType::Smi);
         let (lane, pkey_index) = match (is_qp0, C::FAMILY.needs_lane) {
             (true, _) => (MANAGEMENT_LANE, special.pkey_index),
@@ -266,22 +233,124 @@ impl<C: DataPath> Queues<C> {
             psn: special.psn,
             source_qpn: u32::from(!is_qp0),
             destination_qpn: to.qpn,
-            solicited: message.solicited,
-            immediate: message.send_opcode()?.1,
-            payload_bytes: message
-                .segments
-                .iter()
-                .map(|piece| piece.length as usize)
-                .sum(),
+            solicited: flags.contains(SendFlag::Solicited),
+            immediate,
+            payload_bytes: segments.iter().map(|piece| piece.length as usize).sum(),
         };
         special.psn = special.psn.wrapping_add(1);
         let headers = envelope.headers();
         let packet = Packet {
             headers: headers.bytes(),
+            has_immediate: immediate.is_some(),
             route,
             on_lane_15: is_qp0,
-            ring_key,
+            ring_key: C::ring_key(&backing.ring).unwrap_or(0),
         };
-        message.write_packet::<C>(self.slots(&self.shape.send), counter, &packet)
+        let message = self.options.message(flags, segments, |written| written);
+        message.write_packet::<C>(slots, counter, &packet)
+    }
+}
+
+/// One call's posting to a send queue.
+struct Sending<'a, C: DataPath> {
+    queues: &'a Queues<C>,
+    hca: &'a Hca<C>,
+    posting: Posting<'a, { LINE as usize }>,
+    /// The counter of the first WQE that has not been announced, and that WQE.
+    start: u32,
+    first: Written,
+}
+
+impl<'a, C: DataPath> Sending<'a, C> {
+    #[inline(always)]
+    fn new(
+        queues: &'a Queues<C>,
+        hca: &'a Hca<C>,
+        posting: Posting<'a, { LINE as usize }>,
+    ) -> Self {
+        Self {
+            queues,
+            hca,
+            start: posting.head(),
+            first: Written::default(),
+            posting,
+        }
+    }
+
+    /// Returns the slot for `request`, if there is one that its gather list fits.
+    #[inline(always)]
+    fn reserve(&mut self, request: &SendRequest<'_, Verbs<C>>) -> Result<DmaSlot<'a>> {
+        let wqe = self.posting.reserve(request.id())?;
+        if request.segments().len() > self.posting.slots().shape.segments as usize {
+            rarely();
+            return Err(EINVAL);
+        }
+        Ok(wqe)
+    }
+
+    #[inline(always)]
+    fn connected(&mut self, request: SendRequest<'_, Verbs<C>>) -> Result {
+        let (queues, wqe) = (self.queues, self.reserve(&request)?);
+        let message = queues.options.message(
+            request.flags(),
+            request.segments(),
+            #[inline(always)]
+            |written| self.publish(wqe, written),
+        );
+        request.with_operation(
+            #[inline(always)]
+            |operation| message.write_connected::<C>(wqe, operation, queues.kind == QpType::Rc),
+        )
+    }
+
+    #[inline(always)]
+    fn datagram(&mut self, request: SendRequest<'_, Verbs<C>>) -> Result {
+        let (queues, wqe) = (self.queues, self.reserve(&request)?);
+        let Destination { ah, qpn, qkey, .. } = request.destination()?;
+        let address = &ah.address;
+        let to = Addressee { address, qpn, qkey };
+        let message = queues.options.message(
+            request.flags(),
+            request.segments(),
+            #[inline(always)]
+            |written| self.publish(wqe, written),
+        );
+        match request.segmentation() {
+            Some(how) => message.write_segmented::<C>(wqe, &to, how),
+            None => request.with_operation(
+                #[inline(always)]
+                |operation| message.write_datagram(wqe, &to, wqe::immediate_of(operation)?),
+            ),
+        }
+    }
+
+    /// Makes the reserved slot part of the queue.
+    #[inline(always)]
+    fn publish(&mut self, wqe: DmaSlot<'_>, written: Written) {
+        let counter = self.posting.head();
+        self.posting.push();
+        C::publish(self.posting.slots(), counter, wqe, written);
+        if counter == self.start {
+            self.first = written;
+        } else if Some(self.posting.head().wrapping_sub(self.start)) == C::RULES.max_batch {
+            rarely();
+            self.announce();
+        }
+    }
+
+    /// Tells the card about the WQEs that were published since the last time.
+    #[inline(always)]
+    fn announce(&mut self) {
+        let start = core::mem::replace(&mut self.start, self.posting.head());
+        let batch = Batch {
+            start,
+            count: self.start.wrapping_sub(start),
+            first: self.first,
+        };
+        if batch.count != 0 {
+            if let Some(doorbells) = self.hca.doorbells() {
+                C::announce(doorbells, &self.queues.records, self.queues.qpn, batch);
+            }
+        }
     }
 }

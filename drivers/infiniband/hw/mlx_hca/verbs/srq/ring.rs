@@ -5,14 +5,15 @@
 //! Requests complete in any order, so the slots form a linked list, which the card follows. It
 //! runs through the posted slots and on through the free ones, and always has a free one last.
 
-use kernel::{
-    prelude::*,
-    sync::{Arc, SpinLockIrq},
+use kernel::{prelude::*, sync::Arc};
+use rdma::{
+    new_irq_lock,
+    platform::{DmaPages, IrqLock},
+    verbs::ReceiveRequests,
 };
-use rdma::{new_spinlock_irq, platform::DmaPages, verbs::ReceiveRequests};
 
 use crate::verbs::{
-    wqe::{self, SRQ_HEADER},
+    wqe::{self, SEGMENT, SRQ_HEADER},
     CqeFormat, DataPath, Formats, RecordKind, Records, Shape, Slots, Verbs,
 };
 
@@ -47,7 +48,7 @@ impl List {
     }
 
     /// Posts `id` in the first free slot, if `write` can fill that.
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, id: u64, write: impl FnOnce(u32) -> Result) -> Result {
         let slot = self.slots.get_mut(self.first_free as usize).ok_or(ENOMEM)?;
         let Slot::Free { next: Some(next) } = *slot else {
@@ -78,9 +79,9 @@ impl List {
 #[pin_data]
 pub(crate) struct SrqRing {
     #[pin]
-    list: SpinLockIrq<List>,
-    shape: Shape,
-    pub(super) pages: DmaPages,
+    list: IrqLock<List>,
+    slots: Slots<(), { (SRQ_HEADER + SEGMENT) as usize }>,
+    pub(super) pages: Arc<DmaPages>,
     pub(super) records: Records,
 }
 
@@ -91,53 +92,49 @@ impl SrqRing {
         shape: Shape,
     ) -> Result<Arc<Self>> {
         let list = List::new(shape.entries)?;
+        let pages = DmaPages::new(verbs.hca.function(), shape.size())?;
+        let pages = Arc::new(pages, GFP_KERNEL)?;
+        let slots = Slots::new(Some(&pages), shape, || ())?;
+        wqe::terminate_all(&slots, SRQ_HEADER);
+        for next in 1..shape.entries {
+            C::link(*slots.at(next - 1), next, &shape);
+        }
         let ring = try_pin_init!(Self {
-            list <- new_spinlock_irq!(list),
-            shape,
-            pages: DmaPages::new(verbs.hca.function(), shape.size())?,
+            list <- new_irq_lock!(list),
+            slots,
+            pages,
             records: verbs.records(number, RecordKind::SharedReceive, None)?,
         });
-        let ring = Arc::pin_init(ring, GFP_KERNEL)?;
-        wqe::terminate_all(ring.slots(), SRQ_HEADER);
-        for next in 1..shape.entries {
-            C::link(ring.slots().at(next - 1), next, &shape);
-        }
-        Ok(ring)
+        Arc::pin_init(ring, GFP_KERNEL)
     }
 
-    #[inline]
-    fn slots(&self) -> Slots<'_, DmaPages> {
-        Slots {
-            memory: &self.pages,
-            shape: &self.shape,
-        }
-    }
-
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result {
-        let mut list = self.list.lock();
-        let result = requests.try_for_each(|request| {
-            list.post(request.id, |slot| {
-                wqe::scatter(
-                    self.slots().at(slot),
-                    SRQ_HEADER,
-                    &self.shape,
-                    request.segments,
-                )
-            })
-        });
-        self.records.count_receives(list.posted);
-        result
+        let slots = &self.slots;
+        self.list.with(
+            #[inline(always)]
+            |list| {
+                let result = requests.try_each(|request| {
+                    list.post(request.id, |slot| {
+                        wqe::scatter(slots.at(slot), SRQ_HEADER, &slots.shape, request.segments)
+                    })
+                });
+                self.records.count_receives(list.posted);
+                result
+            },
+        )
     }
 
     /// Frees the slot that `entry` is for, and returns its identifier if it was posted.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn complete<C: Formats>(&self, entry: &C::Cqe) -> Option<u64> {
-        let slot = self.shape.slot(entry.counter(&self.shape));
-        let mut list = self.list.lock();
-        let (id, previous) = list.complete(slot)?;
-        C::link(self.slots().at(previous), slot, &self.shape);
-        Some(id)
+        let shape = &self.slots.shape;
+        let slot = entry.counter(shape) & self.slots.mask();
+        self.list.with(move |list| {
+            let (id, previous) = list.complete(slot)?;
+            C::link(*self.slots.at(previous), slot, shape);
+            Some(id)
+        })
     }
 }
 
