@@ -4,8 +4,7 @@
 
 use super::doorbells::LOG_BLUEFLAME_REGISTER;
 use super::{
-    clock, ports, ALTERNATE_ENTRY, AUXILIARY_ENTRY, CMPT_ENTRY, EQS_PER_UAR, RESERVED_DOMAINS,
-    RESPONDER_ENTRY,
+    clock, ports, ALTERNATE_ENTRY, AUXILIARY_ENTRY, CMPT_ENTRY, EQS_PER_UAR, RESPONDER_ENTRY,
 };
 use crate::device::Context;
 use crate::mlx::chip::Generation::{ConnectX, ConnectX2, ConnectX3};
@@ -84,8 +83,7 @@ pub fn query_dev_cap(hca: &mut Hca, cx: &mut Context, request: &mut Request) -> 
         (byte(0x4d), LOG_BLUEFLAME_REGISTER.into()),
         (byte(0x4e), (PAGE_SHIFT - LOG_BLUEFLAME_REGISTER).into()),
         (byte(0x4f), spec.uars.ilog2().into()),
-        (bits(0x64, 15, 12), RESERVED_DOMAINS.into()),
-        // The logarithm of the number of XRC domains.
+        // The logarithm of the number of XRC domains. None is reserved, which mlx4 relies on.
         (byte(0x67), 16),
         (word(0x68), u64::from(second) * INTERFACE_COUNTERS as u64),
         (bit(0x70, 23), card.lets_host_prepare_cqs().into()),

@@ -40,8 +40,8 @@ const ALTERNATE_ENTRY: u64 = 64;
 const CMPT_ENTRY: u64 = 64;
 const CMPTS_PER_KIND: u64 = 1 << 24;
 const EQS_PER_UAR: u32 = 4;
-/// A QP in a reserved XRC domain is in none.
-const RESERVED_DOMAINS: u32 = 4;
+/// The XRC domain of the QPs and SRQs that are in none.
+const NO_DOMAIN: u32 = 0;
 
 const SCHEDULE_QUEUE: Field = byte(0x38);
 const COUNTER: Field = byte(0x1c);
@@ -270,9 +270,9 @@ impl Chip for Hermon {
         if let Some(cq) = cq {
             card.cq(cq)?;
             require!(
-                domain >= RESERVED_DOMAINS,
+                domain != NO_DOMAIN,
                 BadResource,
-                "XRC domain {domain} is reserved"
+                "an SRQ has a CQ, but no XRC domain"
             );
         }
         Ok(SrqSetup {
@@ -308,7 +308,7 @@ impl Chip for Hermon {
         };
         let mut send = ring(qp::SEND_RING);
         let domain = Some(half(0x9a).u32(context))
-            .filter(|&domain| domain >= RESERVED_DOMAINS && qp::is_xrc(context));
+            .filter(|&domain| domain != NO_DOMAIN && qp::is_xrc(context));
         let receive = if qp::is_xrc(context) {
             ReceiveQueue::Domain(domain)
         } else if qp::USES_SRQ.is_set(context) {
