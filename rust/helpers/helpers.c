@@ -101,6 +101,16 @@ notrace void rdma_rs_unlock_irqrestore(spinlock_t *lock, unsigned long flags)
 	spin_unlock_irqrestore(lock, flags);
 }
 
+void rdma_rs_irq_spread(unsigned int irq, struct device *device, unsigned int nth)
+{
+	irq_set_affinity_and_hint(irq, cpumask_of(cpumask_local_spread(nth, dev_to_node(device))));
+}
+
+void rdma_rs_irq_clear_hint(unsigned int irq)
+{
+	irq_update_affinity_hint(irq, NULL);
+}
+
 void rdma_rs_wait_for_zero(void *counter)
 {
 	wait_var_event(counter, !atomic64_read_acquire((atomic64_t *)counter));

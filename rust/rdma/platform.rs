@@ -18,6 +18,7 @@ pub mod pci;
 mod ranges;
 mod table;
 mod thread;
+mod throttle;
 mod work;
 
 pub use self::{
@@ -30,6 +31,7 @@ pub use self::{
     ranges::Ranges,
     table::Table,
     thread::Thread,
+    throttle::Throttle,
     work::{Work, WorkHandler},
 };
 

@@ -22,6 +22,7 @@ mod ah;
 mod attributes;
 mod completion;
 mod context;
+mod counters;
 mod cq;
 mod device;
 mod event;
@@ -48,6 +49,7 @@ pub use self::{
     attributes::*,
     completion::*,
     context::*,
+    counters::*,
     cq::*,
     device::*,
     event::*,

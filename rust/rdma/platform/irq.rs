@@ -86,7 +86,7 @@ pub trait IrqHandler: Send + Sync + 'static {
 pub struct Irq<H: IrqHandler> {
     number: u32,
     attached: KBox<Attached<H>>,
-    _vectors: Arc<Vectors>,
+    vectors: Arc<Vectors>,
 }
 
 struct Attached<H> {
@@ -122,7 +122,7 @@ impl<H: IrqHandler> Irq<H> {
         Ok(Self {
             number,
             attached,
-            _vectors: vectors.clone(),
+            vectors: vectors.clone(),
         })
     }
 
@@ -142,6 +142,17 @@ impl<H: IrqHandler> Irq<H> {
         }
     }
 
+    /// Steers the interrupt to the `nth` processor, counting from those nearest to the device and
+    /// starting again after the last. The administrator can move it. A shared line stays put.
+    pub fn spread(&self, nth: u32) {
+        if self.vectors.shared {
+            return;
+        }
+        let device = self.vectors.function.raw_device().cast();
+        // SAFETY: The interrupt is requested, and the device is live. `drop` clears the hint.
+        unsafe { rdma_bindings::rdma_rs_irq_spread(self.number, device, nth) };
+    }
+
     /// Waits until a run of the handler that is in progress has ended.
     pub fn synchronize(&self) {
         // SAFETY: By the invariant, the interrupt is requested.
@@ -152,6 +163,12 @@ impl<H: IrqHandler> Irq<H> {
 impl<H: IrqHandler> Drop for Irq<H> {
     fn drop(&mut self) {
         // SAFETY: By the invariant, the interrupt is requested with this cookie.
-        unsafe { bindings::free_irq(self.number, Self::cookie(&self.attached)) };
+        unsafe {
+            // The hint of a shared line may be another driver's.
+            if !self.vectors.shared {
+                rdma_bindings::rdma_rs_irq_clear_hint(self.number);
+            }
+            bindings::free_irq(self.number, Self::cookie(&self.attached));
+        }
     }
 }

@@ -6,6 +6,7 @@ mod config;
 mod driver;
 mod mappings;
 mod names;
+mod order;
 mod supervisor;
 
 pub use self::{

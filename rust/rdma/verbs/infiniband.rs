@@ -93,6 +93,9 @@ pub trait InfiniBand: Provider<Srq: SharedReceiveQueue<Self>, Ah: AddressHandle<
     /// Learns that [`Device::node_description`] has changed to `description`.
     fn node_description_changed(_device: &Device<Self>, _description: &NodeDescription) {}
 
+    /// Reads the [`Config::counters`] of a port, or else of the device, in their order.
+    fn read_counters(device: &Device<Self>, port: Option<Port>, values: &mut [u64]) -> Result;
+
     /// Offers a MAD to the adapter's agents. `reply` starts as zeros.
     fn process_mad(
         device: &Device<Self>,
@@ -113,6 +116,7 @@ impl<P: InfiniBand> Registration<P> {
         let has_srqs = config.attributes.max_srq != 0;
         let has_xrc = config.attributes.capabilities.contains(Capability::Xrc);
         let has_windows = config.attributes.has_windows();
+        let install_counters = super::counters::installer::<P>(&config);
         Self::new(parent, config, provider, |raw| {
             raw.node_type = bindings::RDMA_NODE_IB_CA as u8;
             let ops = &mut raw.ops;
@@ -123,6 +127,7 @@ impl<P: InfiniBand> Registration<P> {
             ops.process_mad = Some(process_mad::<P>);
             ops.attach_mcast = Some(multicast::<P, true>);
             ops.detach_mcast = Some(multicast::<P, false>);
+            install_counters(ops);
             super::ah::install::<P>(ops);
             if has_windows {
                 super::mw::install::<P>(ops);

@@ -307,6 +307,7 @@ mod tests {
             pkey_table_len: 1,
             completion_vectors: 1,
             attributes: Default::default(),
+            counters: Default::default(),
             events: DeviceEvents::new()?,
         };
         // SAFETY: Every field is initialised, and no route has a source GID.

@@ -85,6 +85,8 @@ pub struct Config {
     pub completion_vectors: u16,
     /// The identity and limits.
     pub attributes: DeviceAttributes,
+    /// The hardware counters, which only an InfiniBand provider can have.
+    pub counters: super::Counters,
     /// Where the driver reports events of the device and its ports.
     pub events: DeviceEvents,
 }

@@ -125,6 +125,7 @@ impl Rnic {
             pkey_table_len: 0,
             completion_vectors: 1,
             attributes,
+            counters: Default::default(),
             events: objects.events.clone(),
         };
         let rnic = Self {

@@ -5,6 +5,7 @@
 use kernel::{prelude::*, sync::Arc};
 use mlx_hca::{
     command::{Command, Commands, Mailbox, Status, Undo},
+    counters::Counter,
     eq::{EqContext, EqSpec, Ownership},
     icm::{Plan, EXTRA_TABLES, ICM_PAGE_SHIFT},
     limits::{Limits, PortLimits},
@@ -23,6 +24,16 @@ const DISABLE_LAM: Command<u64, ()> = Command::new("DISABLE_LAM", 0xff7);
 
 const MULTICAST_ENTRY_SIZE: usize = 256;
 const RESPONDER_ENTRY_SIZE: usize = 32;
+
+/// The counters that only this family has, but for those of end-to-end contexts.
+const COUNTERS: &[Counter] = &[
+    ("rq_num_lae", 0x38),
+    ("rq_num_roe", 0x58),
+    ("rq_num_mce", 0x108),
+    ("rq_num_ucsdprd", 0x120),
+    ("num_eqovf", 0x1a4),
+    ("num_baddb", 0x1a8),
+];
 
 layout! {
     /// Arbel's own fields in the entry of a region.
@@ -113,7 +124,8 @@ impl Chip for Arbel {
         has_congestion_agent: false,
         needs_lane: false,
         checksum_flags: 0b111,
-        qps: 1 << 16,
+        // With half as many, programs would get fewer than `ib_mthca` advertises.
+        qps: 1 << 17,
         srqs: 1 << 16,
         cqs: 1 << 16,
         eqs: eq::EQS,
@@ -197,6 +209,10 @@ impl Chip for Arbel {
         limits: &PortLimits,
     ) -> Option<PortParameters> {
         Some(shared.cast::<ArbelPort>().with_mtu(limits.mtu).cast())
+    }
+
+    fn counters(&self) -> &'static [Counter] {
+        COUNTERS
     }
 }
 

@@ -41,6 +41,7 @@ impl Driver for ArbelDriver {
 
     const NAME: &'static CStr = c"ib_arbel";
     const ID_TABLE: pci::IdTable<Model> = &PCI_TABLE;
+    const PROBES_IN_PARALLEL: bool = true;
 
     fn probe(function: Arc<Function>, &model: &Model) -> Result<Self> {
         let module = kernel::module::this_module::<LocalModule>();

@@ -7,9 +7,10 @@ use core::ops::RangeInclusive;
 use kernel::{prelude::*, sync::Arc};
 use mlx_hca::{
     command::{Command, Commands, Mailbox},
+    counters::Counter,
     eq::{EqContext, EqSpec, Ownership},
     icm::{Plan, EXTRA_TABLES},
-    limits::{is_entry_size, Limits, PortLimits, PowerOfTwo},
+    limits::{is_entry_size, Features, Limits, PortLimits, PowerOfTwo},
     multicast::Membership,
     port::{PortParameters, PortSettings},
     refuse,
@@ -22,7 +23,7 @@ use rdma::{
     platform::{pci::Function, Layout},
 };
 
-use crate::{clock, eq, icm, port};
+use crate::{clock, eq, firewall, icm, port};
 
 const MOD_STAT_CFG: Command<Mailbox<StaticConfig>, ()> = Command::new("MOD_STAT_CFG", 0x34);
 const SET_NODE: Command<Mailbox<NodeSettings>, ()> = Command::new("SET_NODE", 0x5a);
@@ -31,6 +32,19 @@ const NODE_DESCRIPTION: u32 = 1;
 
 const INTERFACE_REVISIONS: RangeInclusive<u16> = 2..=3;
 const LOG_MULTICAST_ENTRY_SIZES: RangeInclusive<u32> = 6..=12;
+pub(crate) const LARGE_ENTRY: usize = 64;
+
+const VIRTUAL_FUNCTIONS: [u16; 2] = [0x1002, 0x1004];
+/// The ids of ConnectX and ConnectX-2 start here. They can look at a cable, but do not say so.
+const FIRST_EARLY_ID: u16 = 0x6340;
+
+/// The last two came with the firmware that counts by port.
+const COUNTERS: &[Counter] = &[
+    ("rq_num_rnr", 0x68),
+    ("sq_num_rnr", 0x6c),
+    ("rq_num_dup", 0x130),
+    ("sq_num_to", 0x134),
+];
 
 layout! {
     /// Hermon's own fields in the reply to QUERY_FW.
@@ -40,16 +54,28 @@ layout! {
 
     /// Hermon's own fields in the reply to QUERY_DEV_CAP.
     pub(crate) struct Capabilities[0x100] {
+        0x24 11:0 system_eqs: u32;
         0x38 28:24 max_message_size: PowerOfTwo;
+        0x40 30:30 has_large_cqes: bool;
+        0x40 29:29 has_large_eqes: bool;
+        0x40 27:27 reports_port_changes: bool;
+        0x40 23:23 senses_cables: bool;
+        0x40 10:10 steers_multicast: bool;
+        0x40 9:9 steers_unicast: bool;
+        0x44 12:12 has_independent_ports: bool;
         0x44 3:3 has_xrc: bool;
         0x4c 31:31 has_blueflame: bool;
         0x4c 20:16 blueflame_register_size: PowerOfTwo;
         0x64 15:12 reserved_xrc_domains: u32;
         0x64 4:0 xrc_domains: PowerOfTwo;
+        0x78 29:29 reports_lane_changes: bool;
         0x80 31:16 responder_entry_size: usize;
         0x84 31:16 auxiliary_entry_size: usize;
         0x8c 15:0 control_mpt_entry_size: usize;
         0x90 31:16 mtt_entry_size: usize;
+        0x9c 17:17 counts_by_port: bool;
+        0x9c 7:7 reports_cables: bool;
+        0xb0 0:0 has_firewall: bool;
     }
 
     struct StaticConfig[0x100] {
@@ -85,6 +111,12 @@ impl Hermon {
     pub(crate) fn capabilities(&self) -> &Capabilities {
         &self.capabilities
     }
+
+    fn can_sense(&self) -> bool {
+        let own = &self.capabilities;
+        let is_early = self.function.pci().device_id() >= FIRST_EARLY_ID;
+        own.has_independent_ports() && (is_early || own.senses_cables())
+    }
 }
 
 impl Chip for Hermon {
@@ -106,10 +138,20 @@ impl Chip for Hermon {
         qps: 1 << 18,
         srqs: 1 << 16,
         cqs: 1 << 16,
-        eqs: 128,
+        eqs: eq::EQS,
         mpts: 1 << 19,
         rd_atomic: 16,
     };
+
+    fn admit(function: &Function) -> Result {
+        if VIRTUAL_FUNCTIONS.contains(&function.pci().device_id()) {
+            refuse!(
+                function.device(),
+                "this is a virtual function; use mlx4_core for it"
+            );
+        }
+        Ok(())
+    }
 
     fn locate(offset: u64, bar_field: u8) -> Location {
         // The field counts 64-bit BARs.
@@ -163,10 +205,24 @@ impl Chip for Hermon {
         limits.max_message_size = own.max_message_size().0;
         let revision = self.function.pci().revision_id();
         limits.extensions = crate::extensions::read(&limits.reported, revision);
-        eq::reserve_doorbells(limits);
+        let wants_large = crate::module_parameters::large_entries.value();
+        if wants_large && own.has_large_cqes() {
+            limits.cqe_size = LARGE_ENTRY;
+        }
+        if wants_large && own.has_large_eqes() {
+            limits.eqe_size = LARGE_ENTRY;
+        }
+        limits.features = Features {
+            reports_port_changes: own.reports_port_changes(),
+            reports_lane_changes: own.reports_lane_changes(),
+            reports_heat: true,
+            reports_cables: own.reports_cables(),
+            counts_by_port: own.counts_by_port(),
+        };
+        eq::refine_limits(&own, limits);
         match self.has_old_ports {
             true => Ok(()),
-            false => port::query_limits(commands, limits),
+            false => port::query_limits(commands, limits, self.can_sense()),
         }
     }
 
@@ -181,6 +237,17 @@ impl Chip for Hermon {
         plan: &mut Plan,
     ) -> Result {
         icm::finish(self.capabilities(), limits, bases, plan)
+    }
+
+    fn finish_start(&self, commands: &Commands, limits: &mut Limits) -> Result {
+        let own = &self.capabilities;
+        if own.system_eqs() != 0 {
+            eq::query_share(commands, limits)?;
+        }
+        if own.has_firewall() {
+            firewall::configure(commands)?;
+        }
+        Ok(())
     }
 
     fn finish_mpt(&self, mpt: Mpt, page_shift: u32) -> Mpt {
@@ -217,6 +284,13 @@ impl Chip for Hermon {
         match self.has_old_ports {
             true => port::old_settings(shared),
             false => shared,
+        }
+    }
+
+    fn counters(&self) -> &'static [Counter] {
+        match self.capabilities.counts_by_port() {
+            true => COUNTERS,
+            false => &COUNTERS[..2],
         }
     }
 

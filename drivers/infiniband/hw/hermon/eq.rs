@@ -2,18 +2,27 @@
 
 //! Hermon's event queues. Their doorbells are in the first doorbell pages, four to a page.
 
-use kernel::{page::PAGE_SHIFT, prelude::*, sync::Arc};
+use kernel::{cpu::nr_cpu_ids, page::PAGE_SHIFT, prelude::*, sync::Arc};
 use mlx_hca::{
-    eq::{EqContext, EqSpec, Signal},
+    command::{Command, Commands, Mailbox},
+    eq::{most_vectors, EqContext, EqSpec, Signal, QUEUES_PER_VECTOR},
     icm::ICM_PAGE_SHIFT,
     limits::Limits,
-    Mtt, UAR_BAR,
+    refuse, Mtt, UAR_BAR,
 };
 use rdma::{
     layout,
     platform::{pci::Function, Layout, Mmio},
 };
 
+use crate::chip::Capabilities;
+
+const QUERY_FUNC: Command<(), Mailbox<Share>> = Command::new("QUERY_FUNC", 0x56);
+
+/// The number of queues that have a doorbell.
+pub(crate) const EQS: u32 = EQ_PAGES * EQS_PER_PAGE;
+/// The size of the table that `mlx4_core` asks for.
+const USUAL_EQS: u32 = 128;
 const EQ_PAGES: u32 = 128;
 const EQS_PER_PAGE: u32 = 4;
 const FIRST_DOORBELL: u64 = 0x800;
@@ -30,16 +39,45 @@ layout! {
         0x18 39:0 mtt_address: u64;
     }
 
+    /// The queues that the firmware has given to a function.
+    struct Share[0x100] {
+        0x04 31:16 reserved_eqs: u32;
+        0x04 15:0 eqs: u32;
+    }
+
     struct Ring[4] {
         0x00 31:31 arm: bool;
         0x00 23:0 consumed: u32;
     }
 }
 
-/// Keeps the pages of the event queues from programs, and the firmware's pages from the driver.
-pub(crate) fn reserve_doorbells(limits: &mut Limits) {
-    limits.eqs.start = limits.eqs.start.max(limits.uars.start * EQS_PER_PAGE);
+/// Sizes the table. Keeps the pages of the queues from programs, and the firmware's from the driver.
+pub(crate) fn refine_limits(own: &Capabilities, limits: &mut Limits) {
+    match own.system_eqs() {
+        0 => {
+            let first = limits.eqs.start.max(limits.uars.start * EQS_PER_PAGE);
+            let queues = 1 + QUEUES_PER_VECTOR * nr_cpu_ids() * u32::from(limits.ports);
+            let wanted = (first + queues).next_power_of_two().max(USUAL_EQS);
+            limits.eq_contexts = limits.eqs.end.min(wanted);
+            limits.eqs = first..limits.eq_contexts;
+        }
+        // One table serves all functions, and the firmware divides it during INIT_HCA.
+        count => (limits.eq_contexts, limits.eqs) = (count, 0..count.min(EQS)),
+    }
     limits.uars.start = limits.uars.start.max(EQ_PAGES);
+}
+
+/// Narrows the queues to this function's share, once the firmware has divided them.
+pub(crate) fn query_share(commands: &Commands, limits: &mut Limits) -> Result {
+    let share = commands.run(QUERY_FUNC, 0, &())?;
+    limits.eqs = share.reserved_eqs()..share.eqs().min(limits.eqs.end);
+    if most_vectors(&limits.eqs) == 0 {
+        refuse!(
+            commands.device(),
+            "the firmware reports unusable limits for EQs"
+        );
+    }
+    Ok(())
 }
 
 pub(crate) struct Doorbell {

@@ -12,11 +12,20 @@ use mlx_hca::{
 use rdma::{ib::Port, layout, platform::Layout};
 
 const QUERY_PORT: Command<(), Mailbox<PortReport>> = Command::new("QUERY_PORT", 0x43);
+const SENSE_PORT: Command<(), u64> = Command::new("SENSE_PORT", 0x4d);
+
+// What it can find at the other end of the cable.
+const INFINIBAND: u64 = 1;
+const ETHERNET: u64 = 2;
 
 const MTU_4096: u8 = 5;
 
 layout! {
     struct PortReport[0x100] {
+        /// The port is set to follow its cable.
+        0x00 28:28 is_automatic: bool;
+        0x00 27:27 prefers_ethernet: bool;
+        0x00 25:25 has_ethernet: bool;
         0x00 24:24 has_infiniband: bool;
         0x00 19:16 mtu: u8;
         0x04 11:8 widths: u8;
@@ -46,11 +55,35 @@ layout! {
     }
 }
 
-pub(crate) fn query_limits(commands: &Commands, limits: &mut Limits) -> Result {
+impl PortReport {
+    /// Why the port is not to be an InfiniBand port. `sense` looks at its cable, if the card can.
+    fn objection(&self, sense: impl FnOnce() -> Option<u64>) -> Option<&'static str> {
+        if !self.has_infiniband() {
+            return Some("cannot do InfiniBand");
+        }
+        if !self.has_ethernet() || crate::module_parameters::always_infiniband.value() {
+            return None;
+        }
+        match self.is_automatic().then(sense).flatten() {
+            Some(INFINIBAND) => None,
+            Some(ETHERNET) => Some("is cabled to Ethernet"),
+            _ => self.prefers_ethernet().then_some("is set to Ethernet"),
+        }
+    }
+}
+
+/// Reads the limits of each port. A card with an Ethernet port is for a driver that has both kinds.
+pub(crate) fn query_limits(commands: &Commands, limits: &mut Limits, can_sense: bool) -> Result {
     for (number, port) in (1..=limits.ports).zip(&mut limits.port) {
         let report = commands.run(QUERY_PORT, number.into(), &())?;
-        if !report.has_infiniband() {
-            refuse!(commands.device(), "port {} cannot do InfiniBand", number);
+        let sense = || can_sense.then(|| commands.run(SENSE_PORT, number.into(), &()).ok())?;
+        if let Some(why) = report.objection(sense) {
+            refuse!(
+                commands.device(),
+                "port {} {}; use mlx4_core for this card",
+                number,
+                why
+            );
         }
         *port = PortLimits {
             gids: report.gids().0 as u16,
@@ -104,6 +137,24 @@ pub(crate) fn old_settings(shared: PortSettings) -> PortSettings {
 #[kunit_tests(hermon_port)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_cable_decides_only_for_an_automatic_port() {
+        let both = PortReport::zeroed()
+            .with_has_infiniband(true)
+            .with_has_ethernet(true);
+        let usable = |report: PortReport| {
+            [0, INFINIBAND, ETHERNET].map(|cable| report.objection(|| Some(cable)).is_none())
+        };
+        let ethernet = both.with_prefers_ethernet(true);
+        assert_eq!(usable(both), [true; 3]);
+        assert_eq!(usable(ethernet), [false; 3]);
+        assert_eq!(usable(both.with_is_automatic(true)), [true, true, false]);
+        assert_eq!(
+            usable(ethernet.with_is_automatic(true)),
+            [false, true, false]
+        );
+    }
 
     #[test]
     fn revision_2_moves_the_settings() {

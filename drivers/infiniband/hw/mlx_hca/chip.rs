@@ -3,11 +3,12 @@
 //! What differs between the control paths of the chips.
 
 use kernel::{prelude::*, sync::Arc};
-use rdma::ib::Port;
+use rdma::{ib::Port, platform::pci::Function};
 
 use crate::{
     card::Location,
     command::Commands,
+    counters::Counter,
     eq::{EqContext, EqSpec, Ownership},
     firmware::FirmwareInfo,
     icm::{Plan, EXTRA_TABLES},
@@ -47,9 +48,9 @@ pub struct Family {
     pub srqs: u32,
     /// The same for CQs.
     pub cqs: u32,
-    /// The same for EQs.
+    /// The most EQs that the driver can reach.
     pub eqs: u32,
-    /// The same for memory regions.
+    /// The number of memory regions to make room for.
     pub mpts: u32,
     /// The same for the reads and atomics that each QP can be answering.
     pub rd_atomic: u32,
@@ -67,6 +68,11 @@ pub trait Chip: Send + Sync + Unpin + Sized + 'static {
 
     /// The facts about the family.
     const FAMILY: Family;
+
+    /// Turns down a function that the driver must not touch.
+    fn admit(_function: &Function) -> Result {
+        Ok(())
+    }
 
     /// Finds a register from the address and the BAR field that QUERY_FW gives for it.
     fn locate(address: u64, bar_field: u8) -> Location;
@@ -95,6 +101,11 @@ pub trait Chip: Send + Sync + Unpin + Sized + 'static {
         plan: &mut Plan,
     ) -> Result;
 
+    /// Does what is left after INIT_HCA and before the first event queue, and may narrow `limits`.
+    fn finish_start(&self, _commands: &Commands, _limits: &mut Limits) -> Result {
+        Ok(())
+    }
+
     /// Adds the family's own fields to the entry of a region. It may change the key.
     fn finish_mpt(&self, mpt: Mpt, page_shift: u32) -> Mpt;
 
@@ -120,6 +131,9 @@ pub trait Chip: Send + Sync + Unpin + Sized + 'static {
     fn finish_port_settings(&self, shared: PortSettings) -> PortSettings {
         shared
     }
+
+    /// The counters that this card has beyond those of both families.
+    fn counters(&self) -> &'static [Counter];
 
     /// Tells the firmware a new node description, if it can use that.
     fn describe_node(&self, _commands: &Commands, _description: &[u8; 64]) {}

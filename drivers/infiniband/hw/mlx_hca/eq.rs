@@ -6,17 +6,20 @@ mod event;
 mod interrupts;
 mod ring;
 
-pub(crate) use self::interrupts::{Interrupts, Wiring, TIERS};
-pub use self::{event::EventSink, interrupts::EqShare, ring::Ownership};
+pub(crate) use self::interrupts::{Interrupts, Wiring};
+pub use self::{
+    event::EventSink,
+    interrupts::{most_vectors, EqShare, QUEUES_PER_VECTOR},
+    ring::Ownership,
+};
 
 use kernel::{prelude::*, sync::Arc};
-use rdma::platform::{DmaPages, Layout};
+use rdma::platform::{DmaPages, DmaView, Layout};
 
 use self::{event::Eqe, ring::Ring};
 use crate::{
     command::{Command, Commands, Mailbox, Undo},
     mtt::Mtt,
-    numbers::{Number, Pool},
     region::Regions,
     Chip,
 };
@@ -55,45 +58,51 @@ pub(crate) struct EqFactory<'a, C> {
     pub(crate) chip: &'a C,
     pub(crate) commands: &'a Arc<Commands>,
     pub(crate) regions: &'a Regions,
-    pub(crate) numbers: &'a Arc<Pool>,
 }
 
 /// An event queue that the card owns.
 struct Eq<C: Chip> {
     _take_back: Undo,
     hardware: C::Eq,
-    number: Number,
     ring: Ring,
+    entries: Entries,
+}
+
+/// The memory of an event queue. Of a large entry, the card uses the end.
+struct Entries {
     pages: DmaPages,
+    size: usize,
+}
+
+impl Entries {
+    #[inline]
+    fn get(&self, index: u32) -> DmaView<'_> {
+        self.pages
+            .view((index as usize + 1) * self.size - Eqe::SIZE)
+    }
 }
 
 impl<C: Chip> EqFactory<'_, C> {
-    /// Creates an armed queue. `entries` is a power of two.
-    fn create(&self, entries: u32, signal: Signal) -> Result<Eq<C>> {
-        let pages = DmaPages::new(
-            self.commands.card().function(),
-            entries as usize * Eqe::SIZE,
-        )?;
-        let ring = Ring::new(entries, C::FAMILY.event_ownership, |offset| {
-            pages.view(offset)
-        });
-        let number = self.numbers.take()?;
+    /// Creates an armed queue of `count` entries, a power of two, of `size` bytes each.
+    fn create(&self, number: u32, count: u32, size: usize, signal: Signal) -> Result<Eq<C>> {
+        let pages = DmaPages::new(self.commands.card().function(), count as usize * size)?;
+        let entries = Entries { pages, size };
+        let ring = Ring::new(count, C::FAMILY.event_ownership, |index| entries.get(index));
         let spec = EqSpec {
-            number: number.get(),
-            log_entries: entries.trailing_zeros(),
-            size: pages.size(),
+            number,
+            log_entries: count.trailing_zeros(),
+            size: entries.pages.size(),
             signal,
-            mtt: self.regions.translate_pages(&pages)?,
+            mtt: self.regions.translate_pages(&entries.pages)?,
         };
         let (hardware, context) = self.chip.new_eq(self.regions, spec)?;
-        self.commands.run(SW2HW_EQ, number.get(), &context)?;
+        self.commands.run(SW2HW_EQ, number, &context)?;
         C::ring_eq(&hardware, 0, true);
         Ok(Eq {
-            _take_back: self.commands.undo(HW2SW_EQ, number.get(), 0),
+            _take_back: self.commands.undo(HW2SW_EQ, number, 0),
             hardware,
-            number,
             ring,
-            pages,
+            entries,
         })
     }
 }
@@ -102,7 +111,7 @@ impl<C: Chip> Eq<C> {
     /// Passes on each new event and arms the queue again. Returns whether there was any.
     fn drain(&self, handle: impl FnMut(&Eqe)) -> bool {
         self.ring.drain(
-            |offset| self.pages.view(offset),
+            |index| self.entries.get(index),
             handle,
             |consumed, arm| C::ring_eq(&self.hardware, consumed, arm),
         )

@@ -20,7 +20,7 @@ use crate::{
     limits::{Limits, MAX_PORTS},
     multicast::Multicast,
     numbers::{Number, Pool},
-    port::{Node, PortData},
+    port::{Node, PortData, PortNews},
     region::{Extent, Mr, Pd, Regions},
     watchdog::Watchdog,
     Chip,
@@ -66,7 +66,7 @@ struct Contexts {
     qps: Arc<Pool>,
     srqs: Arc<Pool>,
     cqs: Arc<Pool>,
-    eqs: Arc<Pool>,
+    _eqs: Arc<Table>,
     regions: Regions,
     _translation: Area,
 }
@@ -78,9 +78,10 @@ impl Contexts {
             let table = Table::new(commands, regions, usable.clone(), OBJECTS_PER_CHUNK)?;
             Pool::new(usable.clone(), number_mask, Some(table))
         };
+        let all_eqs = limits.eq_contexts..limits.eq_contexts.next_power_of_two();
         Ok(Self {
             regions: Regions::new(commands, plan, limits)?,
-            eqs: pool(&plan.eq, &limits.eqs, 0)?,
+            _eqs: Table::new(commands, &plan.eq, all_eqs, OBJECTS_PER_CHUNK)?,
             cqs: pool(&plan.cq, &limits.cqs, 0)?,
             srqs: pool(&plan.srq, &limits.srqs, 0)?,
             qps: pool(&plan.qp, &limits.qps, QPN_MASK)?,
@@ -94,7 +95,6 @@ impl Contexts {
             chip,
             commands,
             regions: &self.regions,
-            numbers: &self.eqs,
         }
     }
 }
@@ -130,6 +130,7 @@ impl<C: Chip> Hca<C> {
         events: DeviceEvents,
         new_sink: impl FnOnce(&Limits) -> Result<Arc<S>>,
     ) -> Result<(Arc<Self>, Arc<S>)> {
+        C::admit(&function)?;
         let commands = Commands::new(Card::claim(function, &C::FAMILY)?, &C::FAMILY, events)?;
         let firmware = KBox::new(FirmwareInfo::query(&commands)?, GFP_KERNEL)?;
         let mut chip = C::new(variant, &commands, &firmware)?;
@@ -137,6 +138,7 @@ impl<C: Chip> Hca<C> {
         chip.configure(&commands);
         let mut limits = Limits::query(&commands, &mut chip)?;
         let (contexts, close) = Self::initialise(&commands, &mut chip, &mut limits)?;
+        chip.finish_start(&commands, &mut limits)?;
         let (pin, board_id) = AdapterInfo::query(&commands)?;
 
         let uars = Pool::new(limits.uars.clone(), 0, None)?;
@@ -145,11 +147,13 @@ impl<C: Chip> Hca<C> {
         let doorbells = Mmio::new(function, UAR_BAR, kernel_uar.offset(), PAGE_SIZE)?;
 
         let sink = new_sink(&limits)?;
+        let news = PortNews::new(limits.features)?;
         let wiring = Wiring {
             firmware: &firmware,
             limits: &limits,
             pin,
             sink: sink.clone(),
+            news: news.clone(),
         };
         let interrupts = Interrupts::new(&contexts.eq_factory(&chip, &commands), &wiring)?;
         drop(wiring);
@@ -157,7 +161,7 @@ impl<C: Chip> Hca<C> {
         let node = Node::query(&commands)?;
         let mut ports = KVec::new();
         for port in Port::all(limits.ports) {
-            ports.push(PortData::new(&commands, &chip, port)?, GFP_KERNEL)?;
+            ports.push(PortData::new(&commands, &chip, port, &news)?, GFP_KERNEL)?;
         }
         let watchdog = Watchdog::start::<C>(&commands, &firmware, sink.clone())?;
 

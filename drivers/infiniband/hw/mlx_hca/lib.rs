@@ -19,6 +19,7 @@ mod attributes;
 mod card;
 mod chip;
 pub mod command;
+pub mod counters;
 pub mod eq;
 mod extensions;
 mod firmware;

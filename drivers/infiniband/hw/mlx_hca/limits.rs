@@ -25,7 +25,8 @@ pub const MAX_PORTS: usize = 2;
 
 /// The QP numbers set aside for QP0 and QP1 of each port. The block is aligned to its size.
 const SPECIAL_QPS: u32 = 8;
-const PDS: u32 = 1 << 15;
+/// Twice the number of the C drivers, so that programs get no fewer although the driver keeps one.
+const PDS: u32 = 1 << 16;
 /// An L_Key that selects this MPT ends a scatter list.
 const TERMINATOR_MPT: u32 = 1;
 /// The size of the translation table that `ib_mthca` gives every card.
@@ -116,6 +117,21 @@ pub struct PortLimits {
     pub vls: u8,
 }
 
+/// What only some firmware does.
+#[derive(Clone, Copy, Default)]
+pub struct Features {
+    /// It reports the changes that a subnet manager makes to a port, and may hide the MADs.
+    pub reports_port_changes: bool,
+    /// Those reports include the map of service levels to virtual lanes.
+    pub reports_lane_changes: bool,
+    /// It reports that the card is too hot.
+    pub reports_heat: bool,
+    /// It reports cables that it cannot use.
+    pub reports_cables: bool,
+    /// It counts transport errors for each port.
+    pub counts_by_port: bool,
+}
+
 /// The limits of one card, checked for sense.
 ///
 /// A range holds the indices that the driver hands out. Its end is the size of the table.
@@ -134,8 +150,10 @@ pub struct Limits {
     pub srqs: Range<u32>,
     /// CQs.
     pub cqs: Range<u32>,
-    /// EQs.
+    /// EQs. Their table has a size of its own.
     pub eqs: Range<u32>,
+    /// The number of EQ contexts, all of which stay mapped.
+    pub eq_contexts: u32,
     /// Memory regions.
     pub mpts: Range<u32>,
     /// Translation entries.
@@ -160,6 +178,10 @@ pub struct Limits {
     pub max_message_size: u32,
     /// What the card can do with memory beyond the base verbs.
     pub extensions: Extensions,
+    /// The size of an EQ's entries: 32, or 64 of which the card uses the second half.
+    pub eqe_size: usize,
+    /// The optional features.
+    pub features: Features,
 }
 
 impl Limits {
@@ -207,6 +229,7 @@ impl Limits {
             widths: reported.widths(),
             vls: reported.vls(),
         };
+        let eqs = span(reported.reserved_eqs(), reported.eqs(), family.eqs);
         Self {
             ports: reported.ports(),
             port: [port; MAX_PORTS],
@@ -217,7 +240,8 @@ impl Limits {
                 false => 1..1,
             },
             cqs: span(reported.reserved_cqs(), reported.cqs(), family.cqs),
-            eqs: span(reported.reserved_eqs(), reported.eqs(), family.eqs),
+            eq_contexts: eqs.end,
+            eqs,
             mpts: mpts.start.max(TERMINATOR_MPT + 1)..mpts.end,
             mtts: reported.reserved_mtts().0.next_multiple_of(mtt_alignment)
                 ..mtts.next_power_of_two() as u32,
@@ -231,6 +255,8 @@ impl Limits {
             static_rates: reported.static_rates(),
             max_message_size: 1 << 31,
             extensions: Extensions::default(),
+            eqe_size: 32,
+            features: Features::default(),
             reported,
         }
     }
@@ -253,7 +279,7 @@ impl Limits {
             ("QPs", !self.qps.is_empty()),
             ("SRQs", self.srqs.start <= self.srqs.end),
             ("CQs", !self.cqs.is_empty()),
-            ("EQs", self.eqs.len() > crate::eq::TIERS),
+            ("EQs", crate::eq::most_vectors(&self.eqs) > 0),
             ("memory regions", !self.mpts.is_empty()),
             ("PDs", !self.pds.is_empty()),
             ("doorbell pages", !self.uars.is_empty() && uars_fit),

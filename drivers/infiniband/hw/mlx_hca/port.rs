@@ -4,12 +4,16 @@
 
 mod agent;
 mod mad;
+mod news;
+mod speed;
+
+pub(crate) use self::news::PortNews;
 
 use kernel::{
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
-        Mutex,
+        Arc, Mutex,
     },
 };
 use rdma::{
@@ -19,7 +23,10 @@ use rdma::{
     verbs::{Link, PortAttributes, PortChange},
 };
 
-use self::mad::{Attribute, NodeInfo, PortInfo, SlToVlTable};
+use self::{
+    mad::{Attribute, NodeInfo, PortInfo, SlToVlTable},
+    news::Notes,
+};
 use crate::{
     command::{Command, Commands, Mailbox, Undo},
     Chip, Hca,
@@ -30,9 +37,6 @@ pub const SET_PORT: Command<Mailbox<PortSettings>, ()> = Command::new("SET_PORT"
 const INIT_PORT: Command<(), ()> = Command::new("INIT_PORT", 0x9);
 const INIT_PORT_WITH: Command<Mailbox<PortParameters>, ()> = Command::new("INIT_PORT", 0x9);
 const CLOSE_PORT: Command<u64, ()> = Command::new("CLOSE_PORT", 0xa);
-
-/// The speed of 2.5 Gb/s per lane, as PortInfo encodes it.
-const SINGLE_DATA_RATE: u16 = 1;
 
 layout! {
     /// The input of [`SET_PORT`].
@@ -105,7 +109,17 @@ pub(crate) struct PortData {
     #[pin]
     settings: Mutex<Settings>,
     rate: Atomic<u32>,
-    lanes: Atomic<u64>,
+    notes: Arc<Notes>,
+}
+
+impl Notes {
+    fn read_lanes(&self, commands: &Commands, port: Port) {
+        // A port with one lane need not have the table.
+        if let Ok(table) = mad::query(commands, port, mad::SL_TO_VL_TABLE, 0) {
+            let table: SlToVlTable = table.cast();
+            self.lanes.store(table.lanes(), Relaxed);
+        }
+    }
 }
 
 impl PortData {
@@ -113,14 +127,14 @@ impl PortData {
         commands: &Commands,
         chip: &C,
         port: Port,
+        news: &PortNews,
     ) -> Result<Pin<KBox<Self>>> {
         let info: PortInfo = require(commands, port, mad::PORT_INFO, port.number().into())?.cast();
         chip.prepare_port(commands, port, info.capabilities())?;
-        // A port with one lane need not have the table.
-        let table = match C::FAMILY.needs_lane {
-            true => mad::query(commands, port, mad::SL_TO_VL_TABLE, 0).unwrap_or(Attribute::ZERO),
-            false => Attribute::ZERO,
-        };
+        let notes = news.of(port).ok_or(EINVAL)?.clone();
+        if C::FAMILY.needs_lane {
+            notes.read_lanes(commands, port);
+        }
         let settings = Settings {
             lid: info.lid(),
             gid_prefix: info.gid_prefix(),
@@ -130,7 +144,7 @@ impl PortData {
         let data = pin_init!(Self {
             settings <- new_mutex!(settings),
             rate: Atomic::new(0),
-            lanes: Atomic::new(table.cast::<SlToVlTable>().lanes()),
+            notes,
         });
         KBox::pin_init(data, GFP_KERNEL).inspect(|data| data.note_rate(&info))
     }
@@ -153,8 +167,17 @@ impl<C: Chip> Hca<C> {
 
     /// Returns the present state of a port.
     pub fn query_port(&self, port: Port) -> Result<PortAttributes> {
-        let info = self.port_info(port)?;
-        self.port_data(port)?.note_rate(&info);
+        let (data, info) = (self.port_data(port)?, self.port_info(port)?);
+        data.note_rate(&info);
+        if data.notes.lanes_are_stale.xchg(false, Relaxed) {
+            let _settings = data.settings.lock();
+            data.notes.read_lanes(self.commands(), port);
+        }
+        let extension = || {
+            let (id, modifier) = (mad::EXTENDED_PORT_INFO, port.number().into());
+            let query = || mad::query(self.commands(), port, id, modifier).ok();
+            C::FAMILY.has_vendor_smps.then(query)?
+        };
         let state = PortState::try_from(info.state()).unwrap_or(PortState::Down);
         let mtu = |code| Mtu::try_from(code).unwrap_or(Mtu::Bytes256);
         Ok(PortAttributes {
@@ -173,12 +196,7 @@ impl<C: Chip> Hca<C> {
             pkey_violations: info.pkey_violations(),
             qkey_violations: info.qkey_violations(),
             width: info.width(),
-            // The firmware reports a wrong speed for a link that is down.
-            speed: if state == PortState::Down {
-                SINGLE_DATA_RATE
-            } else {
-                info.speed()
-            },
+            speed: speed::active(&info, extension),
             vl_capability: info.vl_capability(),
             subnet_timeout: info.subnet_timeout(),
             init_type_reply: info.init_type_reply(),
@@ -193,6 +211,13 @@ impl<C: Chip> Hca<C> {
         id: u16,
         index: u16,
     ) -> Result<[u8; N]> {
+        let is_stale = &self.port_data(port)?.notes.tables_are_stale;
+        if is_stale.xchg(false, Relaxed) {
+            settings.cached = None;
+            let info = self.port_info(port);
+            let info = info.inspect_err(|_| is_stale.store(true, Relaxed))?;
+            settings.gid_prefix = info.gid_prefix();
+        }
         let offset = usize::from(index) * N;
         let wanted = (id, (offset / Attribute::SIZE) as u32);
         let block = match &mut settings.cached {
@@ -284,7 +309,7 @@ impl<C: Chip> Hca<C> {
     pub fn lane(&self, port: Port, service_level: u8) -> u8 {
         let lanes = self
             .port_data(port)
-            .map_or(0, |data| data.lanes.load(Relaxed));
+            .map_or(0, |data| data.notes.lanes.load(Relaxed));
         (lanes << (4 * (service_level % 16)) >> 60) as u8
     }
 }

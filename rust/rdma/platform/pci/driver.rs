@@ -37,6 +37,11 @@ pub trait Driver: Send + Unpin + Sized + 'static {
     /// The devices to bind, from `kernel::pci_device_table!`.
     const ID_TABLE: pci::IdTable<Self::IdInfo>;
 
+    /// Whether probes are slow enough to run side by side. Loading the module still waits for them.
+    ///
+    /// Such a probe calls [`Function::await_earlier_probes`] before it takes a name.
+    const PROBES_IN_PARALLEL: bool = false;
+
     /// Starts the device. Bus mastering is as the firmware of the machine left it.
     fn probe(function: Arc<Function>, info: &Self::IdInfo) -> Result<Self>;
 
@@ -223,6 +228,9 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
             (*driver.get()).shutdown = Some(shutdown);
             (*driver.get()).err_handler = &ERROR_HANDLERS;
             (*driver.get()).driver.pm = &POWER_OPERATIONS;
+            if T::PROBES_IN_PARALLEL {
+                (*driver.get()).driver.probe_type = bindings::probe_type_PROBE_PREFER_ASYNCHRONOUS;
+            }
             pci::Adapter::<Self>::register(driver, name, module)
         }
     }

@@ -6,10 +6,15 @@ use kernel::{prelude::*, sync::Arc};
 use rdma::{
     ib::Port,
     layout,
+    platform::{Layout, Throttle},
     verbs::{PortEvent, QpEvent, SrqEvent},
 };
 
-use crate::command::{Commands, Status};
+use crate::{
+    command::{Commands, Status},
+    limits::Features,
+    port::PortNews,
+};
 
 const COMPLETION: u8 = 0x00;
 const CQ_ERROR: u8 = 0x04;
@@ -17,6 +22,9 @@ const PORT_CHANGE: u8 = 0x09;
 const COMMAND: u8 = 0x0a;
 const ECC: u8 = 0x0e;
 const EQ_OVERFLOW: u8 = 0x0f;
+const FATAL_WARNING: u8 = 0x1b;
+const PORT_MANAGEMENT: u8 = 0x1d;
+const RECOVERABLE_ERROR: u8 = 0x3e;
 
 const QP_EVENTS: [(u8, QpEvent); 8] = [
     (0x01, QpEvent::PathMigrated),
@@ -32,6 +40,9 @@ const SRQ_EVENTS: [(u8, SrqEvent); 2] = [(0x12, SrqEvent::Fatal), (0x14, SrqEven
 
 const PORT_ACTIVE: u8 = 4;
 const CQ_OVERRUN: u8 = 1;
+const TOO_HOT: u8 = 0;
+const BAD_CABLE: u8 = 1;
+const UNSUPPORTED_CABLE: u8 = 2;
 
 layout! {
     /// An entry of an event queue. Its kind decides which of the other fields it has.
@@ -41,6 +52,10 @@ layout! {
         /// The number of the CQ, QP or SRQ.
         0x04 23:0 object: u32;
         0x04 15:0 token: u16;
+        /// In degrees Celsius.
+        0x04 31:16 temperature: u16;
+        0x04 15:0 threshold: u16;
+        0x04 7:0 cable_port: u8;
         0x0c 29:28 port: u8;
         0x0c 7:0 status: Status;
         0x0c 7:0 syndrome: u8;
@@ -69,7 +84,7 @@ pub trait EventSink: Send + Sync + 'static {
 }
 
 /// The kinds of event to ask the card for, one bit each. Completions need no asking.
-pub(super) fn wanted_events(has_srqs: bool) -> u64 {
+pub(super) fn wanted_events(has_srqs: bool, features: Features) -> u64 {
     let of_srqs = |&(kind, _): &(u8, _)| has_srqs || kind < SRQ_EVENTS[0].0;
     let bit = |kind: u8| 1u64 << kind;
     let general: u64 = [CQ_ERROR, PORT_CHANGE, COMMAND, ECC]
@@ -82,13 +97,17 @@ pub(super) fn wanted_events(has_srqs: bool) -> u64 {
         .map(|(kind, _)| bit(kind))
         .sum();
     let srq: u64 = SRQ_EVENTS.into_iter().map(|(kind, _)| bit(kind)).sum();
-    general | qp | if has_srqs { srq } else { 0 }
+    let optional = u64::from(features.reports_heat) << FATAL_WARNING
+        | u64::from(features.reports_port_changes) << PORT_MANAGEMENT
+        | u64::from(features.reports_cables) << RECOVERABLE_ERROR;
+    general | optional | qp | if has_srqs { srq } else { 0 }
 }
 
-#[derive(Clone)]
 pub(super) struct Dispatcher {
     pub(super) commands: Arc<Commands>,
     pub(super) sink: Arc<dyn EventSink>,
+    pub(super) news: Arc<PortNews>,
+    pub(super) warnings: Throttle,
 }
 
 impl Dispatcher {
@@ -130,9 +149,31 @@ impl Dispatcher {
                     self.commands.events().port(port, what);
                 }
             }
-            ECC => dev_warn!(device, "the card has detected a memory error\n"),
-            EQ_OVERFLOW => dev_err!(device, "an event queue has overflowed\n"),
-            _ => dev_dbg!(device, "unknown event {:#04x}\n", kind),
+            PORT_MANAGEMENT => self.news.receive(&event.cast(), self.commands.events()),
+            _ => self.log(event),
+        }
+    }
+
+    fn log(&self, event: &Eqe) {
+        let device = self.commands.device();
+        let warn = |message: kernel::fmt::Arguments<'_>| {
+            if self.warnings.allows() {
+                dev_warn!(device, "{}\n", message);
+            }
+        };
+        match (event.kind(), event.subtype()) {
+            (ECC, _) => warn(fmt!("the card has detected a memory error")),
+            (EQ_OVERFLOW, _) => warn(fmt!("an event queue has overflowed")),
+            (FATAL_WARNING, TOO_HOT) => warn(fmt!(
+                "the card is too hot: {} degrees Celsius, with a limit of {}",
+                event.temperature(),
+                event.threshold()
+            )),
+            (RECOVERABLE_ERROR, BAD_CABLE) => {
+                warn(fmt!("the cable of port {} is bad", event.cable_port()));
+            }
+            (RECOVERABLE_ERROR, UNSUPPORTED_CABLE) => warn(fmt!("a cable is not supported")),
+            (kind, subtype) => dev_dbg!(device, "unknown event {:#04x}.{}\n", kind, subtype),
         }
     }
 }
@@ -143,7 +184,7 @@ mod tests {
 
     #[test]
     fn srq_events_need_srqs() {
-        assert_eq!(wanted_events(true), 0x1f_46be);
-        assert_eq!(wanted_events(false), 0x03_46be);
+        assert_eq!(wanted_events(true, Features::default()), 0x1f_46be);
+        assert_eq!(wanted_events(false, Features::default()), 0x03_46be);
     }
 }

@@ -9,6 +9,8 @@
 //! only for CQs that exist, a completion vector gets up to three queues of growing size, each when
 //! the one before has all the CQs that it can take.
 
+use core::ops::Range;
+
 use kernel::{
     cpu::nr_cpu_ids,
     prelude::*,
@@ -17,7 +19,7 @@ use kernel::{
 };
 use rdma::{
     new_mutex,
-    platform::{Irq, IrqHandler, Mmio, Vectors},
+    platform::{Irq, IrqHandler, Mmio, Throttle, Vectors},
 };
 
 use super::{
@@ -29,11 +31,13 @@ use crate::{
     command::{Command, Commands, Undo},
     firmware::FirmwareInfo,
     limits::Limits,
+    port::PortNews,
     Chip,
 };
 
 /// The most queues on one completion vector.
-pub(crate) const TIERS: usize = 3;
+pub const QUEUES_PER_VECTOR: u32 = TIERS as u32;
+const TIERS: usize = 3;
 /// Their sizes. Together they have room for 2^16 CQs.
 const TIER_ENTRIES: [u32; TIERS] = [1 << 9, 1 << 13, 1 << 16];
 const ASYNC_ENTRIES: u32 = 512;
@@ -42,18 +46,30 @@ const MAP_EQ: Command<u64, ()> = Command::new("MAP_EQ", 0x12);
 /// In the modifier of MAP_EQ.
 const UNMAP: u32 = 1 << 31;
 
+/// A context names its vector in one byte, and Arbel's numbers start at 128.
+const MAX_VECTORS: u32 = 128;
+
+/// The completion vectors that the queues `numbers` are enough for. The first queue is for vector 0.
+pub fn most_vectors(numbers: &Range<u32>) -> u32 {
+    (numbers.len().saturating_sub(1) as u32 / QUEUES_PER_VECTOR).min(MAX_VECTORS - 1)
+}
+
 /// What the interrupts of a card depend on.
 pub(crate) struct Wiring<'a> {
     pub(crate) firmware: &'a FirmwareInfo,
     pub(crate) limits: &'a Limits,
     pub(crate) pin: u8,
     pub(crate) sink: Arc<dyn EventSink>,
+    pub(crate) news: Arc<PortNews>,
 }
 
 /// The queues that raise one signal.
 #[pin_data]
 struct Group<C: Chip> {
     signal: Signal,
+    /// The number of the first queue. The others follow it.
+    first: u32,
+    entry_size: usize,
     queues: [SetOnce<Eq<C>>; TIERS],
     /// How many CQs report to each.
     #[pin]
@@ -61,22 +77,25 @@ struct Group<C: Chip> {
 }
 
 impl<C: Chip> Group<C> {
-    fn new(signal: Signal) -> Result<Arc<Self>> {
+    fn new(signal: Signal, vector: u32, limits: &Limits) -> Result<Arc<Self>> {
+        let before = vector
+            .checked_sub(1)
+            .map_or(0, |n| 1 + n * QUEUES_PER_VECTOR);
+        let (first, entry_size) = (limits.eqs.start + before, limits.eqe_size);
         let queues = [const { SetOnce::new() }; TIERS];
         Arc::pin_init(
-            pin_init!(Self { signal, queues, shares <- new_mutex!([0; TIERS]) }),
+            pin_init!(Self { signal, first, entry_size, queues, shares <- new_mutex!([0; TIERS]) }),
             GFP_KERNEL,
         )
     }
 
     /// Returns the number of the queue at `tier`, which it creates if need be.
     fn queue(&self, tier: usize, entries: u32, factory: &EqFactory<'_, C>) -> Result<u32> {
-        if let Some(queue) = self.queues[tier].as_ref() {
-            return Ok(queue.number.get());
+        let number = self.first + tier as u32;
+        if self.queues[tier].as_ref().is_none() {
+            let queue = factory.create(number, entries, self.entry_size, self.signal)?;
+            self.queues[tier].populate(queue);
         }
-        let queue = factory.create(entries, self.signal)?;
-        let number = queue.number.get();
-        self.queues[tier].populate(queue);
         Ok(number)
     }
 }
@@ -145,9 +164,11 @@ impl<C: Chip> Interrupts<C> {
             factory.commands.card().function(),
             factory.commands.device(),
         );
-        let most = ((wiring.limits.eqs.len() - 1) / TIERS) as u32;
+        // As with mlx4, the consumers of each port can have a vector to themselves on each CPU.
+        let wanted = nr_cpu_ids() * u32::from(wiring.limits.ports);
+        let most = most_vectors(&wiring.limits.eqs).min(wanted);
         let msix = match crate::module_parameters::msi_x.value() {
-            true => Vectors::msix(function, 2, 1 + most.min(nr_cpu_ids())).ok(),
+            true => Vectors::msix(function, 2, 1 + most).ok(),
             false => None,
         };
         if let Some(vectors) = msix {
@@ -177,17 +198,21 @@ impl<C: Chip> Interrupts<C> {
                 true => Signal::Pin(wiring.pin),
                 false => Signal::Vector(vector.try_into()?),
             };
-            groups.push(Group::new(signal)?, GFP_KERNEL)?;
+            groups.push(Group::new(signal, vector, wiring.limits)?, GFP_KERNEL)?;
         }
         let number = groups[0].queue(0, ASYNC_ENTRIES, factory)?;
 
         let mut irqs = KVec::new();
-        for (vector, served) in (0..).zip(groups.chunks(if is_intx { groups.len() } else { 1 })) {
+        for (vector, served) in (0u32..).zip(groups.chunks(if is_intx { groups.len() } else { 1 }))
+        {
             let irq = Self::attach(commands, wiring, &vectors, vector, served)?;
+            if let Some(nth) = vector.checked_sub(1) {
+                irq.spread(nth);
+            }
             irqs.push(irq, GFP_KERNEL)?;
         }
 
-        let events = wanted_events(wiring.limits.reported.has_srqs());
+        let events = wanted_events(wiring.limits.reported.has_srqs(), wiring.limits.features);
         commands.run(MAP_EQ, number, &events)?;
         let interrupts = Self {
             _event_mode: EventMode(commands.clone()),
@@ -214,6 +239,8 @@ impl<C: Chip> Interrupts<C> {
             dispatcher: Dispatcher {
                 commands: commands.clone(),
                 sink: wiring.sink.clone(),
+                news: wiring.news.clone(),
+                warnings: Throttle::default(),
             },
         };
         handler.groups.extend_from_slice(served, GFP_KERNEL)?;

@@ -37,14 +37,14 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    /// Gives every entry to the card. `memory` finds a byte offset in the ring.
+    /// Gives every entry to the card. `memory` finds an entry by its index.
     pub(super) fn new<'a>(
         entries: u32,
         ownership: Ownership,
-        memory: impl Fn(usize) -> DmaView<'a>,
+        memory: impl Fn(u32) -> DmaView<'a>,
     ) -> Self {
-        for index in 0..entries as usize {
-            memory(index * Eqe::SIZE).write32(OWNER_WORD, OWNER_BIT);
+        for index in 0..entries {
+            memory(index).write32(OWNER_WORD, OWNER_BIT);
         }
         Self {
             entries,
@@ -58,7 +58,7 @@ impl Ring {
     #[inline]
     pub(super) fn drain<'a>(
         &self,
-        memory: impl Fn(usize) -> DmaView<'a>,
+        memory: impl Fn(u32) -> DmaView<'a>,
         mut handle: impl FnMut(&Eqe),
         mut report: impl FnMut(u32, bool),
     ) -> bool {
@@ -74,7 +74,7 @@ impl Ring {
         let first = self.consumed.load(Relaxed);
         let mut consumed = first;
         for count in 1..=self.entries {
-            let entry = memory((consumed & (self.entries - 1)) as usize * Eqe::SIZE);
+            let entry = memory(consumed & (self.entries - 1));
             let bit_when_new = !is_handed_back && consumed & self.entries != 0;
             if (entry.read32(OWNER_WORD) & OWNER_BIT != 0) != bit_when_new {
                 break;
@@ -111,9 +111,13 @@ mod tests {
         )?)
     }
 
+    fn entries<'a>(view: DmaView<'a>) -> impl Fn(u32) -> DmaView<'a> {
+        move |index| view.at(index as usize * Eqe::SIZE)
+    }
+
     /// Writes event number `index`, as the card does.
     fn produce(view: DmaView<'_>, ownership: Ownership, index: u32) {
-        let entry = view.at((index % ENTRIES) as usize * Eqe::SIZE);
+        let entry = entries(view)(index % ENTRIES);
         let is_odd_lap = ownership == Ownership::Alternating && index & ENTRIES != 0;
         entry.write(0, &Eqe::zeroed().with_object(index));
         entry.write32(OWNER_WORD, if is_odd_lap { OWNER_BIT } else { 0 });
@@ -124,7 +128,7 @@ mod tests {
         for ownership in [Ownership::HandedBack, Ownership::Alternating] {
             let mut memory = memory()?;
             let view = DmaView::over(&mut memory);
-            let ring = Ring::new(ENTRIES, ownership, |offset| view.at(offset));
+            let ring = Ring::new(ENTRIES, ownership, entries(view));
             // This is an even lap, and the index wraps during the test.
             let mut next = 0u32.wrapping_sub(2 * ENTRIES);
             ring.consumed.store(next, Relaxed);
@@ -136,7 +140,7 @@ mod tests {
                     is_ordered &= event.object() == next & 0xff_ffff;
                     next = next.wrapping_add(1);
                 };
-                let found = ring.drain(|offset| view.at(offset), handle, |_, _| {});
+                let found = ring.drain(entries(view), handle, |_, _| {});
                 assert_eq!((found, is_ordered, next), (batch > 0, true, end));
             }
         }
@@ -147,14 +151,14 @@ mod tests {
     fn entries_go_back_before_each_report() -> Result {
         let mut memory = memory()?;
         let view = DmaView::over(&mut memory);
-        let ring = Ring::new(ENTRIES, Ownership::HandedBack, |offset| view.at(offset));
+        let ring = Ring::new(ENTRIES, Ownership::HandedBack, entries(view));
         (0..130).for_each(|index| produce(view, Ownership::HandedBack, index));
         let mut reports = KVec::with_capacity(3, GFP_KERNEL)?;
         let report = |consumed: u32, arm| {
             let last = view.read32((consumed as usize - 1) * Eqe::SIZE + OWNER_WORD);
             let _ = reports.push_within_capacity((consumed, arm, last));
         };
-        ring.drain(|offset| view.at(offset), |_| {}, report);
+        ring.drain(entries(view), |_| {}, report);
         assert!(reports[..] == [(128, false, OWNER_BIT), (130, true, OWNER_BIT)]);
         Ok(())
     }
@@ -163,14 +167,14 @@ mod tests {
     fn an_endless_card_gets_one_lap() -> Result {
         let mut memory = memory()?;
         let view = DmaView::over(&mut memory);
-        let ring = Ring::new(ENTRIES, Ownership::Alternating, |offset| view.at(offset));
+        let ring = Ring::new(ENTRIES, Ownership::Alternating, entries(view));
         let mut handled = 0;
         produce(view, Ownership::Alternating, 0);
         let handle = |_: &Eqe| {
             handled += 1;
             produce(view, Ownership::Alternating, handled);
         };
-        ring.drain(|offset| view.at(offset), handle, |_, _| {});
+        ring.drain(entries(view), handle, |_, _| {});
         assert_eq!(handled, ENTRIES);
         Ok(())
     }

@@ -137,7 +137,7 @@ impl Plan {
             .with_qps(TableSpec::new(qp, limits.qps.end))
             .with_srqs(TableSpec::new(srq, limits.srqs.end))
             .with_cqs(TableSpec::new(cq, limits.cqs.end))
-            .with_eqs(TableSpec::new(eq, limits.eqs.end))
+            .with_eqs(TableSpec::new(eq, limits.eq_contexts.next_power_of_two()))
             .with_qp_extension_base(qp_extension.base)
             .with_responder_base(responder.base)
             .with_multicast_base(multicast.base)
@@ -172,7 +172,7 @@ impl Plan {
             (responder_size, limits.qps.end),
             (reported.srq_entry_size(), limits.srqs.end),
             (reported.cq_entry_size(), limits.cqs.end),
-            (reported.eq_entry_size(), limits.eqs.end),
+            (reported.eq_entry_size(), limits.eq_contexts),
             (reported.mpt_entry_size(), limits.mpts.end),
             (MTT_ENTRY_SIZE, limits.mtts.end),
             (limits.multicast_entry_size, multicast::ENTRIES),

@@ -3,7 +3,8 @@
 //! MADs for the adapter itself.
 //!
 //! They arrive on QP0 and QP1 like any others, and the driver passes them down to the firmware. So
-//! it sees every change that a subnet manager makes, and turns those into events.
+//! it sees the changes that a subnet manager makes, and turns those into events unless the
+//! firmware does.
 
 use kernel::{prelude::*, sync::atomic::Relaxed};
 use rdma::{
@@ -100,12 +101,13 @@ impl<C: Chip> Hca<C> {
         }
         let events = self.commands().events();
         match packet.attribute_id() {
-            mad::PKEY_TABLE => events.port(port, PortEvent::PKeysChanged),
-            mad::GUID_INFO => events.port(port, PortEvent::GidsChanged),
             mad::SL_TO_VL_TABLE => {
                 let table: SlToVlTable = answer.attribute().cast();
-                data.lanes.store(table.lanes(), Relaxed);
+                data.notes.lanes.store(table.lanes(), Relaxed);
             }
+            _ if self.limits().features.reports_port_changes => {}
+            mad::PKEY_TABLE => events.port(port, PortEvent::PKeysChanged),
+            mad::GUID_INFO => events.port(port, PortEvent::GidsChanged),
             mad::PORT_INFO => {
                 if packet.attribute().cast::<PortInfo>().asks_to_reregister() {
                     events.port(port, PortEvent::Reregister);

@@ -33,6 +33,7 @@ pub(super) const PKEY_TABLE: u16 = 0x16;
 pub(super) const SL_TO_VL_TABLE: u16 = 0x17;
 pub(super) const SM_INFO: u16 = 0x20;
 pub(super) const FIRST_VENDOR_ATTRIBUTE: u16 = 0xff00;
+pub(super) const EXTENDED_PORT_INFO: u16 = 0xff90;
 
 /// The attribute in a subnet management packet.
 pub(super) type Attribute = [u32; 16];
@@ -95,6 +96,7 @@ layout! {
         0x30 31:16 qkey_violations: u16;
         0x30 7:7 asks_to_reregister: bool;
         0x30 4:0 subnet_timeout: u8;
+        0x3c 15:12 extended_speed: u8;
     }
 
     /// Sixteen lanes of four bits each, that of service level 0 on top.

@@ -101,6 +101,7 @@ impl<C: DataPath> Verbs<C> {
             pkey_table_len: ports().map(|port| port.pkeys).min().unwrap_or(0),
             completion_vectors: hca.completion_vectors().try_into()?,
             attributes: self.attributes(),
+            counters: hca.counter_names()?,
             events,
         })
     }
@@ -153,6 +154,10 @@ impl<C: DataPath> InfiniBand for Verbs<C> {
             .describe_node(device.hca.commands(), description);
     }
 
+    fn read_counters(device: &Device<C>, port: Option<Port>, values: &mut [u64]) -> Result {
+        device.hca.read_counters(port, values)
+    }
+
     fn process_mad(
         device: &Device<C>,
         request: &MadRequest<'_>,
@@ -196,6 +201,7 @@ impl<C: DataPath> Adapter<C> {
             hca,
         };
         let config = verbs.config(module, reporter)?;
+        function.await_earlier_probes();
         Ok(Self {
             registration: Registration::infiniband(function, config, verbs)?,
         })
