@@ -31,6 +31,10 @@ const PDS: u32 = 1 << 16;
 const TERMINATOR_MPT: u32 = 1;
 /// The size of the translation table that `ib_mthca` gives every card.
 pub const MIN_MTTS: usize = 1 << 23;
+/// PortInfo counts GUIDs in one byte.
+const MAX_GIDS: u16 = 1 << 8;
+/// Cards have 128 at most, and the core makes a file in sysfs for each.
+const MAX_PKEYS: u16 = 1 << 10;
 const MAX_MTTS: usize = 1 << 31;
 
 const QUERY_DEV_LIM: Command<(), Mailbox<Reported>> = Command::new("QUERY_DEV_LIM", 0x3);
@@ -275,7 +279,10 @@ impl Limits {
         let queue_sizes = [reported.wqes(), reported.cqes(), reported.srq_wqes()];
         let wqe_sizes = [reported.send_wqe_size(), reported.recv_wqe_size()];
         let uars_fit = u64::from(self.uars.end) << PAGE_SHIFT <= uar_bar_size;
+        let has_sane_tables = |port: &PortLimits| port.gids <= MAX_GIDS && port.pkeys <= MAX_PKEYS;
+        let mut ports = self.port.iter().take(self.ports.into());
         let checks = [
+            ("port tables", ports.all(has_sane_tables)),
             ("QPs", !self.qps.is_empty()),
             ("SRQs", self.srqs.start <= self.srqs.end),
             ("CQs", !self.cqs.is_empty()),

@@ -159,7 +159,31 @@ impl Plan {
         };
         let extra_bases = core::array::from_fn(|table| bases[SHARED_TABLES + table]);
         chip.finish_plan(limits, extra_bases, &mut plan)?;
+        let reserved = plan.reserved_bytes(limits);
+        if reserved / PAGE_SIZE as u64 > rdma::platform::ram_pages() as u64 / 8 {
+            refuse!(
+                commands.device(),
+                "the firmware asks for {} bytes of contexts: over an eighth of RAM",
+                reserved
+            );
+        }
         Ok(plan)
+    }
+
+    /// The memory for the objects that the firmware keeps for itself.
+    fn reserved_bytes(&self, limits: &Limits) -> u64 {
+        let tables = [
+            (&self.qp[..], limits.qps.start),
+            (&self.srq, limits.srqs.start),
+            (&self.cq, limits.cqs.start),
+            (&self.eq, limits.eq_contexts),
+            (&[self.mpt], limits.mpts.start),
+        ];
+        let bytes = |(regions, count): (&[Region], u32)| {
+            let each: usize = regions.iter().map(|region| region.entry_size).sum();
+            each as u64 * u64::from(count)
+        };
+        tables.into_iter().map(bytes).sum()
     }
 
     /// The entry size and the number of entries of each table that both families have.
