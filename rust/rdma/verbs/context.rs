@@ -86,15 +86,16 @@ impl Mapping<'_> {
         if address % PAGE != 0 {
             return Err(EINVAL);
         }
-        let combine = caching == Caching::WriteCombining;
-        // SAFETY: This is the `mmap` callback, and the page lies within the device's own BAR.
-        to_result(unsafe { bindings::rdma_rs_mmap_io(self.context, self.area, address, combine) })?;
+        // This comes first, because the core would keep its record of an area whose `mmap` fails.
         // SAFETY: The area is one of the context's file, which is closed only after `destroy`.
         unsafe {
             let file = (*self.area.cast::<kernel::bindings::vm_area_struct>()).vm_file;
             self.parent
                 .note_mapping(self.context.addr(), (*file).f_mapping)?;
         }
+        let combine = caching == Caching::WriteCombining;
+        // SAFETY: This is the `mmap` callback, and the page lies within the device's own BAR.
+        to_result(unsafe { bindings::rdma_rs_mmap_io(self.context, self.area, address, combine) })?;
         Ok(Mapped(()))
     }
 }

@@ -17,6 +17,8 @@ from .qemu import Qemu, escaped
 PARAMETERS = (
     "console=hvc0 loglevel=7 panic=-1 oops=panic mitigations=off no_timer_check tsc=reliable"
     " kunit.enable=0"
+    # QEMU's large BARs lie in a range that it also reserves, so a rescan could not place them.
+    " pci=no_e820"
 )
 
 

@@ -12,7 +12,9 @@ def escaped(path: Path) -> str:
 class Qemu:
     """A machine with no outside network, whose memory the models can share."""
 
-    def __init__(self, memory_mib: int, kvm: bool, iommu: bool = False, suspend: bool = False) -> None:
+    def __init__(
+        self, memory_mib: int, kvm: bool, iommu: bool = False, suspend: bool = False
+    ) -> None:
         self.command = ["qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot"]
         self.add("-display", "none")
         self.add("-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off")

@@ -60,6 +60,9 @@ impl Card {
             Err(ERANGE) => refuse!(device, "BAR 0 is missing or too small"),
             result => result?,
         };
+        if function.bar(UAR_BAR).is_none() {
+            refuse!(device, "BAR 2 is missing, or has no address");
+        }
         if family.has_semaphores {
             match registers.read32(OWNERSHIP) {
                 0 => {}

@@ -39,7 +39,7 @@ impl Mappings {
 }
 
 impl Function {
-    /// Notes that `user` has mapped registers through `space`. Fails once they are revoked.
+    /// Notes that `user` maps registers through `space`. Fails once they are revoked.
     ///
     /// # Safety
     ///
@@ -65,7 +65,7 @@ impl Function {
 
     /// Keeps programs away from the BARs until the card restarts.
     ///
-    /// An `mmap` that is just returning can escape, until the device is unregistered.
+    /// An `mmap` that is under way can escape, until the device is unregistered.
     pub fn revoke_mappings(&self) {
         let mut mappings = self.mappings.lock();
         mappings.is_revoked = true;
