@@ -53,6 +53,10 @@ impl Violations {
         self.record.lock().unwrap().excusing = excusing;
     }
 
+    pub fn report_excused(&self) {
+        self.record.lock().unwrap().excused += 1;
+    }
+
     pub fn is_excusing(&self) -> bool {
         self.record.lock().unwrap().excusing
     }

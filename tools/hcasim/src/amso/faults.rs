@@ -11,7 +11,7 @@ use anyhow::{bail, ensure, Context as _, Result};
 const USAGE: &str =
     "silent [off], crash, restart, unplug [off], mpa1 [off], event ID, hint QUEUE, \
     hint-fifo-full READS, register OFFSET VALUE, reply OFFSET VALUE, refuse RESULT [SKIP], gone, \
-    back, strict-shutdown, lie KINDS PERCENT [SEED], flood KIND COUNT [SEED], clear";
+    back, strict-shutdown, lie KINDS PERCENT [SEED], flood KIND COUNT [SEED], careless, clear";
 const LIES: &[&str] = &["cqes", "events", "replies"];
 const REGISTER_PAGE_SIZE: usize = 0x74;
 
@@ -84,6 +84,8 @@ impl Amso1100 {
             }
             ("restart", []) => self.restart(),
             ("clear", []) => self.faults = Faults::default(),
+            // A program reaches this card only through its driver, so there is nothing to excuse.
+            ("careless", []) => {}
             ("gone", []) => self.faults.lasting.gone = true,
             ("back", []) => {
                 self.faults.lasting.gone = false;

@@ -7,7 +7,7 @@ use super::chip::{Entry, Generation, Ownership};
 use super::command::Request;
 use super::counters::Diagnostic;
 use super::eq::{Event, Notice};
-use super::error::{refusal, require, violation, Result};
+use super::error::{refusal, require, violation, Error, Result};
 use super::field::{bit, bits, byte, compose, number, word, Field, Narrow};
 use super::hermon::clock;
 use super::memory::{Access, Kind, Ring};
@@ -205,7 +205,7 @@ impl Card {
             clock::stamp(cx, self, &mut entry);
         }
         self.faults.lies.corrupt(cx, "cqes", &mut entry);
-        let result = self.push(cx, number, entry);
+        let result = self.push(cx, number, entry).map_err(Error::by_program);
         let written = self.settle(cx, format_args!("CQ {number:#x}"), result);
         if written != Some(true) {
             self.break_cq(cx, number, written.is_some());
@@ -383,7 +383,10 @@ impl Hca {
         card.events.check_exists(setup.eq)?;
         card.check_cq_ring(cx, &setup.ring)?;
         if prepared {
-            setup.ring.check_blank(cx.dma, &card.memory)?;
+            setup
+                .ring
+                .check_blank(cx.dma, &card.memory)
+                .map_err(Error::by_program)?;
         } else {
             setup.ring.prepare(cx.dma, &card.memory, ownership, 0)?;
         }
@@ -452,7 +455,7 @@ impl Hca {
             card.chip
                 .resized_cq(card, &cq.setup.ring, &request.inbox::<CONTEXT_SIZE>(cx)?)?;
         card.check_cq_ring(cx, &ring)?;
-        let outstanding = card.outstanding(cx, cq)?;
+        let outstanding = card.outstanding(cx, cq).map_err(Error::by_program)?;
         if outstanding >= ring.size().min(cq.setup.ring.size()) {
             return Err(refusal!(
                 BadSize,
@@ -462,7 +465,8 @@ impl Hca {
         let ownership = card.chip.spec().ownership;
         ring.prepare(cx.dma, &card.memory, ownership, cq.producer.wrapping_add(1))?;
         if ownership == Ownership::Laps {
-            card.push(cx, number, compose(&[RESIZE_MARKER]))?;
+            card.push(cx, number, compose(&[RESIZE_MARKER]))
+                .map_err(Error::by_program)?;
         }
         card.cq_mut(number).setup.ring = ring;
         Ok(())

@@ -25,17 +25,38 @@ pub enum Status {
     BadSize = 0x40,
 }
 
-#[derive(Debug)]
+/// Who has made the mistake behind a violation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Culprit {
+    Driver,
+    /// For a program's queue, the program chooses this, and no driver checks it.
+    Program,
+}
+
+#[derive(Clone, Debug)]
 pub struct Error {
     pub status: Status,
     pub reason: String,
     /// False for what a correct driver can meet, such as a user's wrong key.
     pub violation: bool,
+    pub culprit: Option<Culprit>,
 }
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
 impl Error {
+    /// Names the culprit, unless that is known already.
+    pub fn by(self, culprit: Culprit) -> Self {
+        Self {
+            culprit: self.culprit.or(Some(culprit)),
+            ..self
+        }
+    }
+
+    pub fn by_program(self) -> Self {
+        self.by(Culprit::Program)
+    }
+
     /// Makes this a violation, about `what`.
     pub fn blame(self, what: impl Display) -> Self {
         Self {
@@ -59,6 +80,7 @@ macro_rules! refusal {
             status: $crate::mlx::error::Status::$status,
             reason: format!($($reason)+),
             violation: false,
+            culprit: None,
         }
     };
 }
@@ -91,7 +113,9 @@ pub(super) use {refusal, require, violation};
 impl Card {
     /// Reports an error in `what`, as a violation or in the trace.
     pub(super) fn report(&self, cx: &Context, what: impl Display, error: &Error) {
-        if error.violation {
+        if error.violation && self.faults.careless && error.culprit == Some(Culprit::Program) {
+            cx.violations.report_excused();
+        } else if error.violation {
             cx.violation(format_args!("{what}: {}", error.reason));
         } else {
             self.trace(format_args!("{what}: {}", error.reason));

@@ -9,8 +9,8 @@ use anyhow::{anyhow, bail, Result};
 use std::str::FromStr;
 use std::time::Duration;
 
-const NAMES: &str = "back, busy-firmware, clear, client, cq-error, cq-overrun, dead, early-fetch, \
-    ethernet, ethernet-cable, event, fail-command, fatal-error, flash-busy, flood, \
+const NAMES: &str = "back, busy-firmware, careless, clear, client, cq-error, cq-overrun, dead, \
+    early-fetch, ethernet, ethernet-cable, event, fail-command, fatal-error, flash-busy, flood, \
     garbage-firmware, garbage-limits, gone, interface-revision, late-events, late-reset, \
     left-running, lie, new-firmware, no-interrupts, no-msix, old-firmware, owned, pcie-error, \
     slow-commands, speed, strict-shutdown, stuck-reset, swallow, trace";
@@ -90,6 +90,8 @@ pub struct Faults {
     pub speed: Option<u8>,
     /// Waives the checks that iPXE's drivers do not meet.
     pub ipxe: bool,
+    /// Excuses the mistakes that a program can make with a correct driver.
+    pub careless: bool,
     pub trace: bool,
     /// The command register never finishes a command.
     pub dead: bool,
@@ -164,6 +166,7 @@ impl Faults {
         let first = arguments.first().copied();
         match name {
             "busy-firmware" => self.busy_firmware = true,
+            "careless" => self.careless = true,
             "clear" => {
                 *self = Self {
                     ipxe: self.ipxe,

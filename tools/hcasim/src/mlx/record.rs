@@ -2,7 +2,7 @@
 
 //! Doorbell records: the counters in host memory through which a driver talks to a queue.
 
-use super::error::{require, violation, Result};
+use super::error::{require, violation, Error, Result};
 use super::field::{bits, word, Field, Narrow};
 use super::Card;
 use crate::device::Context;
@@ -44,10 +44,12 @@ pub enum Record {
 impl Record {
     pub fn word(address: u64, alignment: u64) -> Result<Self> {
         require!(address != 0, "the doorbell record has no address");
-        require!(
-            address % alignment == 0,
-            "the doorbell record at {address:#x} is not aligned to {alignment} bytes"
-        );
+        if address % alignment != 0 {
+            return Err(violation!(
+                "the doorbell record at {address:#x} is not aligned to {alignment} bytes"
+            )
+            .by_program());
+        }
         Ok(Self::Word(address))
     }
 
@@ -146,7 +148,8 @@ impl Card {
                 (record
                     .address(self)
                     .and_then(|_| self.records.insert(uar, index, kind)))
-                .inspect_err(|_| self.records.release(&records[..taken]))?;
+                .inspect_err(|_| self.records.release(&records[..taken]))
+                .map_err(Error::by_program)?;
             }
         }
         Ok(())

@@ -4,7 +4,7 @@
 
 use super::chip::UAR_BAR;
 use super::command::REGISTER_SIZE;
-use super::error::{require, violation, Result};
+use super::error::{require, violation, Error, Result};
 use super::field::{bit, Field};
 use super::hermon::clock;
 use super::Hca;
@@ -38,7 +38,9 @@ impl Hca {
         if !self.is_reachable()? {
             return Ok(());
         }
-        require!(bar != UAR_BAR, "doorbells cannot be read");
+        if bar == UAR_BAR {
+            return Err(violation!("doorbells cannot be read").by_program());
+        }
         require!(
             data.len() == 4 && offset % 4 == 0,
             "registers take only aligned 32-bit reads"
@@ -80,6 +82,7 @@ impl Hca {
                 Ok(())
             } else {
                 chip.write_uar(self, cx, offset, data)
+                    .map_err(Error::by_program)
             };
         }
         require!(

@@ -9,7 +9,7 @@ use super::chip::UAR_BAR;
 use crate::device::{Context, Device, Usage};
 use crate::pci::{Bar, Capability, Description};
 
-const REQUEST: u64 = 0x1_1000;
+const REQUEST: u64 = 0;
 const RESPONSE: u64 = REQUEST + 4;
 const CHANNEL_END: u64 = REQUEST + 16;
 const TOGGLE: u8 = 1 << 7;

@@ -193,3 +193,21 @@ fn a_flood_keeps_pace_with_the_driver() {
         );
     }
 }
+
+#[test]
+fn a_careless_program_is_excused_but_not_its_driver() {
+    let mut host = host(Arbel, Stage::Ready);
+    host.fault("careless");
+    let cq = host.prepare_cq(CQ + 1).context;
+    assert_ne!(
+        host.submit(SW2HW_CQ, CQ + 1, &cq.clone().word(0x1c, KEY + 1)),
+        0
+    );
+    assert_ne!(
+        host.submit(SW2HW_CQ, CQ + 1, &cq.clone().word(0x34, u32::MAX)),
+        0
+    );
+    host.write_uar(host.uar(), 0x100, &[0; 8]);
+    assert_eq!(host.stat("excused"), 3);
+    host.refused(SW2HW_CQ, CQ + 1, &cq.byte(0x17, 9), "does not own EQ 9");
+}

@@ -14,7 +14,7 @@ use super::command::Command;
 use super::cq::{self, Completion, CqSetup, Outcome, JUNK_LENGTH};
 use super::doorbell::{locate, CQ_DOORBELL};
 use super::eq::EqSetup;
-use super::error::{require, violation, Result};
+use super::error::{require, violation, Error, Result};
 use super::field::{bit, bits, byte, compose, fill, half, number, quad, word, Field, Narrow};
 use super::memory::{Access, Kind, Pages, Ring, Space, Tables};
 use super::multicast::{Member, MEMBERS};
@@ -382,7 +382,7 @@ impl Chip for Arbel {
             // A ring of one slot may stand for no ring at all.
             if ring.size() > 1 {
                 ring.check(cx.dma, &card.memory, name, self.0.max_wqes, Access::Fetch)?;
-                send_queue::check_links(cx, card, &ring, name)?;
+                send_queue::check_links(cx, card, &ring, name).map_err(Error::by_program)?;
             }
             Result::Ok((
                 ring,

@@ -6,7 +6,7 @@ use super::send_queue::{LINE, QP, UNITS};
 use super::{EQS_PER_UAR, SPEC};
 use crate::device::Context;
 use crate::mlx::doorbell::{locate, CQ_DOORBELL};
-use crate::mlx::error::{require, violation, Result};
+use crate::mlx::error::{require, violation, Culprit, Result};
 use crate::mlx::field::{bit, bits, number, Field, Narrow};
 use crate::mlx::Hca;
 
@@ -88,7 +88,10 @@ pub fn write(hca: &mut Hca, cx: &mut Context, offset: u64, data: &[u8]) -> Resul
             if uar < SPEC.first_uar && data.len() == 4 && offset % EQ_DOORBELL_STRIDE == 0 =>
         {
             let eq = uar * EQS_PER_UAR + ((offset - EQ_DOORBELLS) / EQ_DOORBELL_STRIDE) as u32;
-            let moved = hca.card.set_eq_index(cx, eq, EQ_INDEX.u32(data));
+            let moved = hca
+                .card
+                .set_eq_index(cx, eq, EQ_INDEX.u32(data))
+                .map_err(|error| error.by(Culprit::Driver));
             if EQ_ARM.is_set(data) {
                 hca.card.arm_eq(cx, eq)?;
             }

@@ -19,7 +19,7 @@ use super::chip::{Chip, Entry, Spec, LOG_ENTRY_SIZE, PAGE_SHIFT};
 use super::command::Command;
 use super::cq::{self, Completion, CqSetup, Outcome, JUNK_LENGTH};
 use super::eq::EqSetup;
-use super::error::{require, violation, Result};
+use super::error::{require, violation, Error, Result};
 use super::field::{bit, bits, byte, compose, fill, half, number, quad, word, Field, Narrow};
 use super::memory::{Access, Kind, Pages, Ring, Space, Tables};
 use super::moderation::Moderation;
@@ -345,12 +345,10 @@ impl Chip for Hermon {
         Ok(Queues {
             send: match domain {
                 Some(_) => Box::new(NoQueue),
-                None => Box::new(OwnedQueue::new(
-                    cx,
-                    card,
-                    send,
-                    !NO_PREFETCH.is_set(context),
-                )?),
+                None => Box::new(
+                    OwnedQueue::new(cx, card, send, !NO_PREFETCH.is_set(context))
+                        .map_err(Error::by_program)?,
+                ),
             },
             receive,
             records: Vec::new(),

@@ -14,7 +14,7 @@ pub use ring::{Ring, Space};
 pub use tables::{Kind, Table, Tables};
 pub use window::KeyChange;
 
-use super::error::{require, Result};
+use super::error::{require, Culprit, Result};
 use crate::dma::Dma;
 
 pub const MTT_SIZE: u64 = 8;
@@ -71,7 +71,18 @@ impl Extents {
 
 impl Memory {
     /// Finds `length` bytes that begin `offset` bytes into a list of pages.
-    fn walk(&self, dma: &Dma, pages: Pages, mut offset: u64, mut length: u64) -> Result<Extents> {
+    fn walk(&self, dma: &Dma, pages: Pages, offset: u64, length: u64) -> Result<Extents> {
+        self.follow_mtts(dma, pages, offset, length)
+            .map_err(|error| error.by(Culprit::Driver))
+    }
+
+    fn follow_mtts(
+        &self,
+        dma: &Dma,
+        pages: Pages,
+        mut offset: u64,
+        mut length: u64,
+    ) -> Result<Extents> {
         let size = 1 << pages.shift;
         let mut extents = Extents::default();
         while length > 0 {

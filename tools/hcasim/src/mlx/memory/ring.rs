@@ -5,7 +5,7 @@
 use super::{Access, Extents, Memory, Pages};
 use crate::dma::Dma;
 use crate::mlx::chip::{Entry, Ownership, PAGE_SIZE};
-use crate::mlx::error::{require, Result};
+use crate::mlx::error::{require, violation, Culprit, Result};
 use crate::mlx::field::{bit, Field};
 
 const OWNER: Field = bit(0x1c, 7);
@@ -77,15 +77,16 @@ impl Ring {
         max: u32,
         access: Access,
     ) -> Result {
-        require!(
-            self.size() <= max,
-            "the {name} has {} entries, more than {max}",
-            self.size()
-        );
+        if self.size() > max {
+            return Err(
+                violation!("the {name} has {} entries, more than {max}", self.size())
+                    .by(Culprit::Driver),
+            );
+        }
         let whole = self.locate(dma, memory, self.start, self.bytes(), access);
         whole
             .map(drop)
-            .map_err(|error| error.blame(format_args!("the {name}")))
+            .map_err(|error| error.blame(format_args!("the {name}")).by_program())
     }
 
     /// Reads the first `length` bytes of an entry.

@@ -165,8 +165,11 @@ impl Engine<'_, '_> {
     }
 
     fn report(&self, error: &Error) {
-        self.card
-            .report(self.cx, format_args!("QP {:#x}", self.qp.number), error);
+        self.card.report(
+            self.cx,
+            format_args!("QP {:#x}", self.qp.number),
+            &error.clone().by_program(),
+        );
     }
 
     fn notify(&mut self, notice: Notice) {

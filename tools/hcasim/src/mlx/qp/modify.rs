@@ -8,7 +8,7 @@ use super::requester::Requester;
 use super::{Engine, Qp, ReceiveQueue, State, PSN_MASK};
 use crate::device::Context;
 use crate::mlx::command::Request;
-use crate::mlx::error::{refusal, require, violation, Result};
+use crate::mlx::error::{refusal, require, violation, Error, Result};
 use crate::mlx::field::{word, Field, Narrow};
 use crate::mlx::memory::Kind;
 use crate::mlx::timer::Timer;
@@ -121,8 +121,11 @@ impl Hca {
         let card = &mut self.card;
         card.check_pd(card.chip.qp_layout().pd.u32(&context))?;
         card.check_uar(UAR.u32(&context))?;
-        card.check_cleaned(cx, SEND_CQ.u32(&context), number)?;
-        card.check_cleaned(cx, RECEIVE_CQ.u32(&context), number)?;
+        for cq in [SEND_CQ, RECEIVE_CQ].map(|field| field.u32(&context)) {
+            card.cq(cq)?;
+            card.check_cleaned(cx, cq, number)
+                .map_err(Error::by_program)?;
+        }
         let queues = card.chip.queues(cx, card, number, &context)?;
         if let ReceiveQueue::Shared(srq) = queues.receive {
             card.srq(srq)?;
