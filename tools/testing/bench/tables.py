@@ -39,8 +39,10 @@ TARGETS = [
     Target("Commands to load", "load", "commands", (0.33, 0.33)),
     Target("Bytes after load", "load", "memory_bytes", (0.33, 0.33)),
     Target("Commands per QP with CQ", "QP with CQ", "commands", (0.75, 0.75)),
-    Target("Kernel instructions for that", "QP with CQ", "kernel", (0.75, 0.75)),
-    Target("The same, 10,000 at once", "QPs with CQs at once", "kernel", (0.75, 0.75)),
+    Target("QP with CQ", "QP with CQ", "driver", (0.75, 0.75)),
+    Target("QP with CQ, kernel", "QP with CQ", "kernel", (0.75, 0.75)),
+    Target("10,000 at once", "QPs with CQs at once", "driver", (0.75, 0.75)),
+    Target("10,000 at once, kernel", "QPs with CQs at once", "kernel", (0.75, 0.75)),
     Target("Register 256 MiB, 4 KiB pages", "register, 4 KiB pages", "driver", (0.5, 1)),
     Target("Register 256 MiB, huge pages", "register, huge pages", "driver", (1, 0.1)),
     *(
@@ -49,8 +51,10 @@ TARGETS = [
         for batch, size in ((1, "singly"), (32, "batches of 32"))
     ),
     Target("MMIO reads on the data path", DATA_PATH, "mmio_reads", (0, 0)),
-    Target("Kernel, per IPoIB packet", "IPoIB*", "kernel", (1, 1)),
-    Target("Kernel, per 4 KiB NVMe read", "NVMe read of 4 KiB", "kernel", (1, 1)),
+    Target("IPoIB packet", "IPoIB packet of *", "driver", (1, 1)),
+    Target("IPoIB packet, kernel", "IPoIB packet of *", "kernel", (1, 1)),
+    Target("4 KiB NVMe read", "NVMe read of 4 KiB", "driver", (1, 1)),
+    Target("4 KiB NVMe read, kernel", "NVMe read of 4 KiB", "kernel", (1, 1)),
 ]
 
 
