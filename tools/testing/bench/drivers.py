@@ -28,6 +28,8 @@ def measure(
     with tempfile.TemporaryDirectory() as share:
         command = [str(CHECKOUT / "scripts/vm"), "--no-build", "--no-load", "--timeout=1800"]
         command += [f"--hca={chip}:{driver},{chip}:{driver}", f"--share={share}"]
+        # Stopping the tick for each short sleep is slow to emulate.
+        command += ["--append=nohz=off"]
         command += [f"--plugin={BUILD / 'counter.so'},dir={share}", "--"]
         command += ["env", f"PYTHONPATH={PYTHONPATH}", "python3", "-m", "workloads"]
         status = subprocess.call([*command, "quick" if quick else "full", *measures])
@@ -49,9 +51,14 @@ def main() -> int:
 
     figures, shown, is_complete = recorded().get("drivers", {}), set(), True
     for chip in options.chip or MELLANOX + AMMASSO:
-        measures = [name for name in MEASURES if name in (options.measures or MEASURES)]
-        measures = [name for name in measures if chip in MEASURES[name].chips]
         for driver in options.driver or ["rust", "c"]:
+            measures = [
+                name
+                for name, one in MEASURES.items()
+                if name in (options.measures or MEASURES)
+                and chip in one.chips
+                and driver in one.drivers
+            ]
             if not measures or (driver == "c" and chip in AMMASSO):
                 continue
             cases, ended_well = measure(chip, driver, measures, options.quick)

@@ -65,7 +65,7 @@ impl Ending {
         }
         match bytes {
             [0xe8, ..] => Self::Call,
-            [0xff, operands, ..] if operands >> 3 & 7 == 2 => Self::Call,
+            [0xff, operands, ..] if (operands >> 3) & 7 == 2 => Self::Call,
             [0xc2 | 0xc3, ..] => Self::Return,
             [0xcf, ..] => Self::InterruptReturn,
             _ => Self::Other,

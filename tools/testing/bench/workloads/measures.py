@@ -12,6 +12,7 @@ class Measure(NamedTuple):
     chips: tuple[str, ...]
     # Loads modules, before the counter reads the kernel's symbols.
     prepare: str = ""
+    drivers: tuple[str, ...] = ("rust", "c")
 
 
 MEASURES = {
@@ -20,7 +21,7 @@ MEASURES = {
     "register": Measure("objects", MELLANOX),
     "churn": Measure("objects", MELLANOX),
     "many": Measure("objects", MELLANOX),
-    "scale": Measure("objects", MELLANOX),
+    "scale": Measure("objects", MELLANOX, drivers=("rust",)),
     "post": Measure(
         "requests", MELLANOX, "modprobe rdma_rs; insmod build/bench/consumer/rdma_bench.ko"
     ),
