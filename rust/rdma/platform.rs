@@ -23,7 +23,7 @@ mod work;
 
 pub use self::{
     completion::Completion,
-    dma::{DmaBlock, DmaPages, DmaPlace, DmaRing, DmaSlot, DmaView},
+    dma::{DmaBlock, DmaPages, DmaPlace, DmaRing, DmaSlot, DmaSlots, DmaView},
     irq::{Irq, IrqHandler, Vectors},
     irq_lock::IrqLock,
     layout::{Field, Layout, Words},

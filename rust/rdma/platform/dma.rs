@@ -4,7 +4,7 @@
 
 mod ring;
 
-pub use self::ring::{DmaPlace, DmaRing, DmaSlot};
+pub use self::ring::{DmaPlace, DmaRing, DmaSlot, DmaSlots};
 
 use core::{marker::PhantomData, ptr::NonNull};
 

@@ -184,27 +184,51 @@ impl<T, const MIN: usize> DmaRing<T, MIN> {
         self.mask
     }
 
-    /// The slot that `counter` stands at, and its note.
+    /// The slots, in a form that a loop can keep in registers.
     #[inline(always)]
-    pub fn get(&self, counter: u32) -> (DmaSlot<'_>, &T) {
-        // SAFETY: All of this holds by the type's invariants.
-        unsafe {
-            let (start, note) = self.slots.get_unchecked((counter & self.mask) as usize);
-            // This lets the compiler drop the checks of accesses to the first `MIN` bytes.
-            core::hint::assert_unchecked(self.size >= MIN);
-            (DmaSlot::new(*start, self.size), note)
+    pub fn slots(&self) -> DmaSlots<'_, T, MIN> {
+        // INVARIANT: The fields are those of a ring.
+        DmaSlots {
+            slots: &self.slots,
+            mask: self.mask,
+            size: self.size,
         }
     }
 
     /// The slot that `counter` stands at.
     #[inline(always)]
     pub fn at(&self, counter: u32) -> DmaSlot<'_> {
-        self.get(counter).0
+        self.slots().get(counter).0
     }
 
     /// Each slot, with its number.
     pub fn iter(&self) -> impl Iterator<Item = (u32, DmaSlot<'_>)> {
         (0..=self.mask).map(|number| (number, self.at(number)))
+    }
+}
+
+/// The slots of a [`DmaRing`].
+///
+/// # Invariants
+///
+/// The fields are those of a ring that lives for `'a`.
+pub struct DmaSlots<'a, T, const MIN: usize> {
+    slots: &'a [(NonNull<u8>, T)],
+    mask: u32,
+    size: usize,
+}
+
+impl<'a, T, const MIN: usize> DmaSlots<'a, T, MIN> {
+    /// The slot that `counter` stands at, and its note.
+    #[inline(always)]
+    pub fn get(&self, counter: u32) -> (DmaSlot<'a>, &'a T) {
+        // SAFETY: All of this holds by the invariants of the ring.
+        unsafe {
+            let (start, note) = self.slots.get_unchecked((counter & self.mask) as usize);
+            // This lets the compiler drop the checks of accesses to the first `MIN` bytes.
+            core::hint::assert_unchecked(self.size >= MIN);
+            (DmaSlot::new(*start, self.size), note)
+        }
     }
 }
 
@@ -216,7 +240,7 @@ mod tests {
     fn counters_wrap_and_stores_keep_the_byte_order() -> Result {
         let ring = DmaRing::<u32, 16>::new(None, 4, 32, |index| (0, index))?;
         ring.at(u32::MAX).store(8, &[1u32, 2, 3, 4].map(u32::to_be));
-        let (slot, &note) = ring.get(7);
+        let (slot, &note) = ring.slots().get(7);
         assert_eq!((slot.read32(8), slot.read32(20), note), (1, 4, 3));
         let fill = |items| slot.fill_pieces::<8, u64>(16, items, |it, &item| it.write64(0, item));
         assert_eq!((fill(&[5, 6]), fill(&[7, 8, 9])), (Ok(()), Err(EINVAL)));

@@ -10,7 +10,7 @@ use kernel::{
 };
 use rdma::platform::{
     inline::{rarely, Access},
-    DmaSlot,
+    DmaSlot, DmaSlots,
 };
 
 use super::{slots::WorkSlots, CqeFormat};
@@ -32,6 +32,7 @@ pub(super) struct Producer<const MIN: usize> {
 /// One call's use of a [`Producer`].
 pub(super) struct Posting<'a, const MIN: usize> {
     ledger: &'a Ledger<MIN>,
+    slots: DmaSlots<'a, Atomic<u64>, MIN>,
     limit: &'a mut u32,
     head: u32,
 }
@@ -59,6 +60,7 @@ impl<const MIN: usize> Producer<MIN> {
     pub(super) fn begin(&mut self) -> Posting<'_, MIN> {
         Posting {
             ledger: &self.ledger,
+            slots: self.ledger.slots.slots(),
             limit: &mut self.limit,
             head: self.ledger.posted.read_once(),
         }
@@ -101,15 +103,20 @@ impl<'a, const MIN: usize> Posting<'a, MIN> {
                 return Err(ENOMEM);
             }
         }
-        let (wqe, note) = self.slots().get(self.head);
+        let (wqe, note) = self.slots.get(self.head);
         note.write_once(id);
         Ok(wqe)
     }
 
-    /// Counts the reserved slot. The card must not be able to complete the request before this.
+    /// Moves on from the reserved slot.
     #[inline(always)]
     pub(super) fn push(&mut self) {
         self.head = self.head.wrapping_add(1);
+    }
+
+    /// Lets the pushed requests complete. The card must not be able to complete them before this.
+    #[inline(always)]
+    pub(super) fn commit(&self) {
         self.ledger.posted.write_release(self.head);
     }
 }
@@ -134,13 +141,13 @@ impl<const MIN: usize> Consumer<MIN> {
         let ledger = &*self.0;
         let tail = ledger.completed.read_once();
         let skipped = slot.map_or(0, |slot| slot.wrapping_sub(tail) & ledger.slots.mask());
-        // Pairs with the release in `push`: a request that is counted has its identifier.
+        // Pairs with the release in `commit`: a request that is counted has its identifier.
         if skipped >= ledger.posted.read_acquire().wrapping_sub(tail) {
             return None;
         }
-        let counter = tail.wrapping_add(skipped);
-        let id = ledger.slots.get(counter).1.read_once();
-        ledger.completed.write_release(counter.wrapping_add(1));
+        let id = ledger.slots.slots().get(slot.unwrap_or(tail)).1.read_once();
+        let retired = skipped.wrapping_add(1);
+        ledger.completed.write_release(tail.wrapping_add(retired));
         Some(id)
     }
 
@@ -161,7 +168,9 @@ mod tests {
 
     fn post(producer: &mut Producer<64>, mut ids: core::ops::Range<u64>) -> Result {
         let mut posting = producer.begin();
-        ids.try_for_each(|id| posting.reserve(id).map(|_| posting.push()))
+        let result = ids.try_for_each(|id| posting.reserve(id).map(|_| posting.push()));
+        posting.commit();
+        result
     }
 
     #[test]

@@ -17,8 +17,8 @@ use rdma::{
     ib::Port,
     new_mutex,
     verbs::{
-        AccessFlags, QpAttributes, QpCapacity, QpChange, QpHandle, QpInit, QpType, QueuePair,
-        ReceiveRequests, SendRequests, SharedReceiveQueue, Transition,
+        AccessFlags, QpAttributes, QpCapacity, QpChange, QpEvent, QpHandle, QpInit, QpState,
+        QpType, QueuePair, ReceiveRequests, SendRequests, SharedReceiveQueue, Transition,
     },
 };
 
@@ -29,7 +29,7 @@ use super::{
     xrcd::TARGET_MARK,
     Backing, DataPath, Device, QpRequest, QpShape, User, Verbs,
 };
-use crate::{Hca, Number, SpecialQp};
+use crate::{eq::EventSink, Hca, Number, SpecialQp};
 
 /// What never changes about a QP, and goes into each of its contexts.
 pub struct QpFacts {
@@ -191,6 +191,11 @@ impl<C: DataPath> QueuePair<Verbs<C>> for Qp<C> {
         self.apply(&mut self.state.lock(), change)?;
         if self.facts.kind == QpType::Smi {
             device.forget_clock();
+        }
+        // Whoever drains a QP that has an SRQ waits for this event, which a failed card never sends.
+        let drains = change.state == Some(QpState::Error) && self.facts.srqn.is_some();
+        if drains && self.hca.commands().is_quiet() {
+            (device.events).qp_event(self.qpn(), QpEvent::LastRequestReached);
         }
         Ok(())
     }

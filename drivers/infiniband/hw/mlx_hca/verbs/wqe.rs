@@ -21,7 +21,7 @@ use rdma::{
 };
 
 use self::datagram::{DESTINATION_SIZE, HEADER_ROOM};
-use super::{Formats, Rules, Shape, Slots};
+use super::{Formats, Rules, Slots};
 
 /// The unit of a WQE, and the size of a gather or scatter entry.
 pub const SEGMENT: u32 = 16;
@@ -83,7 +83,8 @@ layout! {
     /// A gather or scatter entry. It starts with a [`Count`].
     struct Entry[0x10] {
         /// The length above the key.
-        0x00 62:0 length_and_key: u64;
+        0x00 63:0 length_and_key: u64;
+        0x00 31:31 is_inline: bool;
         0x08 63:0 address: u64;
     }
 }
@@ -216,7 +217,7 @@ impl Entry {
 #[inline(always)]
 fn gather(wqe: DmaSlot<'_>, list: usize, segments: &[Segment]) -> Result<usize> {
     wqe.fill_pieces::<UNIT, _>(list, segments, |piece, segment| {
-        let [count, key, high, low] = Entry::of(segment).cast();
+        let [count, key, high, low] = Entry::of(segment).with_is_inline(false).cast();
         piece.store(HALF, &[high, low]);
         dma_wmb();
         piece.store(0, &[count, key]);
@@ -231,9 +232,9 @@ fn write_entries(wqe: DmaSlot<'_>, offset: usize, list: &[Segment]) -> Result {
     })
 }
 
-/// Writes a scatter list after the `header` bytes of a receive WQE of a queue like `shape`.
+/// Writes a scatter list after the `header` bytes of a receive WQE with `room` entries.
 #[inline(always)]
-pub(super) fn scatter(wqe: DmaSlot<'_>, header: u32, shape: &Shape, list: &[Segment]) -> Result {
+pub(super) fn scatter(wqe: DmaSlot<'_>, header: u32, room: u32, list: &[Segment]) -> Result {
     #[inline(always)]
     fn write(wqe: DmaSlot<'_>, header: usize, room: usize, list: &[Segment]) -> Result {
         if list.len() != room {
@@ -246,7 +247,7 @@ pub(super) fn scatter(wqe: DmaSlot<'_>, header: u32, shape: &Shape, list: &[Segm
         write_entries(wqe, header, list)
     }
 
-    let (header, room) = (header as usize, shape.segments as usize);
+    let (header, room) = (header as usize, room as usize);
     match list {
         // As in `Message::finish`.
         [only] => write(wqe, header, room, core::slice::from_ref(only)),
@@ -268,29 +269,25 @@ mod tests {
     use super::*;
     use crate::verbs::{
         fixtures::{holds, ENTRY},
-        ReceiveSlots,
+        ReceiveSlots, Shape,
     };
 
     #[test]
     fn only_a_short_scatter_list_is_terminated() -> Result {
-        let shape = Shape {
-            segments: 2,
-            ..Shape::with_spare(1, 64)
-        };
-        let slots = ReceiveSlots::empty(None, shape)?;
+        let slots = ReceiveSlots::empty(None, Shape::with_spare(1, 64))?;
         let wqe = slots.at(0);
         wqe.fill(0, 64, u8::MAX);
-        scatter(wqe, 0, &shape, &[ENTRY])?;
+        scatter(wqe, 0, 2, &[ENTRY])?;
         assert!(holds(
             *wqe,
             &[0x66, 0x77, 0x11, 0x2233_4455, 0, 0x100, 0, 0]
         ));
-        scatter(wqe, 0, &shape, &[ENTRY; 2])?;
+        scatter(wqe, 0, 2, &[ENTRY; 2])?;
         assert!(holds(
             wqe.at(16),
             &[0x66, 0x77, 0x11, 0x2233_4455, u32::MAX]
         ));
-        assert_eq!(scatter(wqe, 0, &shape, &[ENTRY; 3]), Err(EINVAL));
+        assert_eq!(scatter(wqe, 0, 2, &[ENTRY; 3]), Err(EINVAL));
         Ok(())
     }
 }

@@ -14,6 +14,31 @@ use crate::verbs::{wqe::opcode, Shape};
 /// The bytes that an atomic operation returns. Its entry does not say.
 const ATOMIC_SIZE: u32 = 8;
 
+/// What a send WQE has done, by the low five bits of its opcode.
+const SENT: [Option<Opcode>; 32] = {
+    let known = [
+        (opcode::SEND, Opcode::Send),
+        (opcode::SEND_IMMEDIATE, Opcode::Send),
+        (opcode::SEND_INVALIDATE, Opcode::Send),
+        (opcode::SEND_SEGMENTED, Opcode::SendSegmented),
+        (opcode::WRITE, Opcode::Write),
+        (opcode::WRITE_IMMEDIATE, Opcode::Write),
+        (opcode::READ, Opcode::Read),
+        (opcode::COMPARE_SWAP, Opcode::CompareSwap),
+        (opcode::FETCH_ADD, Opcode::FetchAdd),
+        (opcode::MASKED_COMPARE_SWAP, Opcode::MaskedCompareSwap),
+        (opcode::MASKED_FETCH_ADD, Opcode::MaskedFetchAdd),
+        (opcode::REGISTER, Opcode::Register),
+        (opcode::INVALIDATE, Opcode::Invalidate),
+    ];
+    let (mut table, mut index) = ([None; 32], 0);
+    while index < known.len() {
+        table[known[index].0 as usize] = Some(known[index].1);
+        index += 1;
+    }
+    table
+};
+
 layout! {
     /// An entry: the fields that both families have.
     pub struct Cqe[0x20] {
@@ -110,23 +135,20 @@ pub trait CqeFormat: Layout {
     /// field of that name.
     #[inline(always)]
     fn sent(&self, length: impl FnOnce() -> u32) -> Option<(Opcode, u32)> {
-        let atomic = |opcode| {
-            rarely();
-            (opcode, ATOMIC_SIZE)
+        let opcode = SENT[usize::from(self.send_opcode()) % SENT.len()];
+        if let Some(usual @ (Opcode::Send | Opcode::Write)) = opcode {
+            return Some((usual, 0));
+        }
+        rarely();
+        let length = match opcode? {
+            Opcode::Read => length(),
+            Opcode::CompareSwap
+            | Opcode::FetchAdd
+            | Opcode::MaskedCompareSwap
+            | Opcode::MaskedFetchAdd => ATOMIC_SIZE,
+            _ => 0,
         };
-        Some(match self.send_opcode() {
-            opcode::SEND | opcode::SEND_IMMEDIATE | opcode::SEND_INVALIDATE => (Opcode::Send, 0),
-            opcode::WRITE | opcode::WRITE_IMMEDIATE => (Opcode::Write, 0),
-            opcode::READ => (Opcode::Read, length()),
-            opcode::SEND_SEGMENTED => (Opcode::SendSegmented, 0),
-            opcode::REGISTER => (Opcode::Register, 0),
-            opcode::INVALIDATE => (Opcode::Invalidate, 0),
-            opcode::COMPARE_SWAP => atomic(Opcode::CompareSwap),
-            opcode::FETCH_ADD => atomic(Opcode::FetchAdd),
-            opcode::MASKED_COMPARE_SWAP => atomic(Opcode::MaskedCompareSwap),
-            opcode::MASKED_FETCH_ADD => atomic(Opcode::MaskedFetchAdd),
-            _ => return None,
-        })
+        Some((opcode?, length))
     }
 
     /// The outcome of the receive request `id`, given what it has [`received`](Self::received).

@@ -134,16 +134,17 @@ impl<C: DataPath> Queues<C> {
             #[inline(always)]
             |producer| {
                 let mut posting = producer.begin();
-                let shape = &posting.slots().shape;
+                let room = posting.slots().shape.segments;
                 let result = requests.try_each(
                     #[inline(always)]
                     |request| {
                         let wqe = posting.reserve(request.id)?;
-                        wqe::scatter(wqe, C::RULES.receive_header, shape, request.segments)?;
+                        wqe::scatter(wqe, C::RULES.receive_header, room, request.segments)?;
                         posting.push();
                         Ok(())
                     },
                 );
+                posting.commit();
                 self.records.count_receives(posting.head());
                 result
             },
@@ -329,6 +330,7 @@ impl<'a, C: DataPath> Sending<'a, C> {
     fn publish(&mut self, wqe: DmaSlot<'_>, written: Written) {
         let counter = self.posting.head();
         self.posting.push();
+        self.posting.commit();
         C::publish(self.posting.slots(), counter, wqe, written);
         if counter == self.start {
             self.first = written;

@@ -116,7 +116,12 @@ impl SrqRing {
             |list| {
                 let result = requests.try_each(|request| {
                     list.post(request.id, |slot| {
-                        wqe::scatter(slots.at(slot), SRQ_HEADER, &slots.shape, request.segments)
+                        wqe::scatter(
+                            slots.at(slot),
+                            SRQ_HEADER,
+                            slots.shape.segments,
+                            request.segments,
+                        )
                     })
                 });
                 self.records.count_receives(list.posted);
