@@ -53,6 +53,7 @@ demo:
 test:
 	@scripts/bootstrap tools guest test
 	@$(MAKE) tools modules
+	@$(in-root) make -s -C tools/testing/bench consumer
 	@scripts/kernel debug >/dev/null
 	@tools/testing/run
 

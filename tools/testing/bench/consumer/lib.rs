@@ -10,6 +10,7 @@
 //! * `poll-sends BATCH` and `poll-receives BATCH` wait for completions and check them. If they had
 //!   to wait, they end with `EAGAIN`.
 //! * `poll-nothing` polls an empty CQ 256 times, and `arm` arms it as often.
+//! * `extensions` checks fast registration, invalidation and masked atomics, on a new RC QP.
 
 mod loopback;
 mod objects;
@@ -52,6 +53,7 @@ impl State {
             "poll-sends" => loopback.poll(Queue::Send, batch()?),
             "poll-receives" => loopback.poll(Queue::Receive, batch()?),
             "poll-nothing" => loopback.poll_nothing(),
+            "extensions" => loopback.try_extensions(),
             "arm" => loopback.arm(),
             "close" => self.loopback.take().map(drop).ok_or(ENOTCONN),
             _ => Err(EINVAL),

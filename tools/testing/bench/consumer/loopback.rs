@@ -2,6 +2,8 @@
 
 //! A QP that sends to itself. It calls the driver's operations as the core's inline functions do.
 
+mod extensions;
+
 use core::ptr::{from_ref, null, null_mut};
 use kernel::{
     device,
@@ -44,6 +46,7 @@ pub(crate) struct Loopback {
     pd: Owned<c::ib_pd>,
     /// Everything is sent from its first half to its second.
     buffer: CoherentHandle,
+    words: extensions::Words,
     transport: Transport,
     device: Device,
 }
@@ -82,6 +85,7 @@ impl Loopback {
             let parent: &device::Device = device::Device::from_raw((*raw).dma_device.cast());
             let buffer =
                 CoherentHandle::alloc(parent.as_bound(), 2 * WRITE_SIZE as usize, GFP_KERNEL)?;
+            let words = extensions::Words::zeroed(parent.as_bound(), GFP_KERNEL)?;
             let flags = c::ib_pd_flags_IB_PD_UNSAFE_GLOBAL_RKEY;
             let pd = Owned::new(c::__ib_alloc_pd(raw, flags, name))?;
             let size = c::ib_cq_init_attr {
@@ -135,6 +139,7 @@ impl Loopback {
                 receive_cq,
                 pd,
                 buffer,
+                words,
                 transport,
                 device: device.clone(),
             };
@@ -151,7 +156,10 @@ impl Loopback {
         let mut attributes = c::ib_qp_attr {
             port_num: PORT,
             qkey: QKEY,
-            qp_access_flags: c::ib_access_flags_IB_ACCESS_REMOTE_WRITE as c_int,
+            qp_access_flags: (c::ib_access_flags_IB_ACCESS_REMOTE_WRITE
+                | c::ib_access_flags_IB_ACCESS_REMOTE_ATOMIC) as c_int,
+            max_rd_atomic: 1,
+            max_dest_rd_atomic: 1,
             ah_attr: path,
             path_mtu: c::ib_mtu_IB_MTU_2048,
             dest_qp_num: self.number(),

@@ -26,6 +26,7 @@ macro_rules! objects {
 
 objects! {
     ib_pd: ib_dealloc_pd_user();
+    ib_mr: ib_dereg_mr_user();
     ib_cq: ib_destroy_cq_user();
     ib_qp: ib_destroy_qp_user();
     ib_ah: rdma_destroy_ah_user(c::rdma_destroy_ah_flags_RDMA_DESTROY_AH_SLEEPABLE);
