@@ -171,16 +171,17 @@ pub fn get_bits(words: &[u32], index: usize, high: u32, low: u32) -> u64 {
 #[inline(always)]
 pub fn set_bits(words: &mut [u32], index: usize, high: u32, low: u32, bits: u64) {
     let (mask, bits) = (mask(high, low), bits << low);
-    let mut merge = |index: usize, shift: u32| {
-        let (mask, bits) = ((mask >> shift) as u32, (bits >> shift) as u32);
-        words[index] = (words[index] & !mask.to_be()) | (bits & mask).to_be();
-    };
     if high < 32 {
-        merge(index, 0);
+        merge(&mut words[index], mask as u32, bits as u32);
     } else {
-        merge(index, 32);
-        merge(index + 1, 0);
+        merge(&mut words[index], (mask >> 32) as u32, (bits >> 32) as u32);
+        merge(&mut words[index + 1], mask as u32, bits as u32);
     }
+}
+
+#[inline(always)]
+fn merge(word: &mut u32, mask: u32, bits: u32) {
+    *word = (*word & !mask.to_be()) | (bits & mask).to_be();
 }
 
 /// Declares big-endian structures, each with its size in bytes.

@@ -349,9 +349,13 @@ unsafe extern "C" fn post_send<P: Provider>(
             (*raw).qp_type,
             bindings::ib_qp_type_IB_QPT_RC | bindings::ib_qp_type_IB_QPT_UC
         );
-        SendRequests::post(first, bad, datagram, |requests| {
-            qp.post_send(device, requests)
-        })
+        SendRequests::post(
+            first,
+            bad,
+            datagram,
+            #[inline(always)]
+            |requests| qp.post_send(device, requests),
+        )
     }
 }
 
@@ -366,6 +370,11 @@ unsafe extern "C" fn post_receive<P: Provider>(
     // SAFETY: The QP is live during its callback, whose arguments these are.
     unsafe {
         let (device, qp) = qp_from_raw::<P>(raw);
-        ReceiveRequests::post(first, bad, |requests| qp.post_receive(device, requests))
+        ReceiveRequests::post(
+            first,
+            bad,
+            #[inline(always)]
+            |requests| qp.post_receive(device, requests),
+        )
     }
 }

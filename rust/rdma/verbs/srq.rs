@@ -209,6 +209,11 @@ unsafe extern "C" fn post<P: Provider<Srq: SharedReceiveQueue<P>>>(
     // SAFETY: The queue is live during its callback, whose arguments these are.
     unsafe {
         let (device, srq) = (Device::from_raw((*raw).device), Srq::<P>::get(raw));
-        ReceiveRequests::post(first, bad, |requests| srq.post(device, requests))
+        ReceiveRequests::post(
+            first,
+            bad,
+            #[inline(always)]
+            |requests| srq.post(device, requests),
+        )
     }
 }

@@ -153,7 +153,7 @@ impl Options {
 
     /// A request whose WQE goes to `publish` once it is written.
     #[inline(always)]
-    pub(super) fn message<'a, F>(
+    pub(super) fn message<'a, R, F: FnOnce(Written) -> R>(
         &self,
         flags: SendFlags,
         segments: &'a [Segment],
@@ -216,20 +216,30 @@ impl Entry {
 /// prefetched counts as valid. So the list is written from its last word to its first.
 #[inline(always)]
 fn gather(wqe: DmaSlot<'_>, list: usize, segments: &[Segment]) -> Result<usize> {
-    wqe.fill_pieces::<UNIT, _>(list, segments, |piece, segment| {
-        let [count, key, high, low] = Entry::of(segment).with_is_inline(false).cast();
-        piece.store(HALF, &[high, low]);
-        dma_wmb();
-        piece.store(0, &[count, key]);
-    })?;
+    wqe.fill_pieces::<UNIT, _>(
+        list,
+        segments,
+        #[inline(always)]
+        |piece, segment| {
+            let [count, key, high, low] = Entry::of(segment).with_is_inline(false).cast();
+            piece.store(HALF, &[high, low]);
+            dma_wmb();
+            piece.store(0, &[count, key]);
+        },
+    )?;
     Ok(list.wrapping_add(size_of_val(segments)))
 }
 
 #[inline(always)]
 fn write_entries(wqe: DmaSlot<'_>, offset: usize, list: &[Segment]) -> Result {
-    wqe.fill_pieces::<UNIT, _>(offset, list, |piece, segment| {
-        piece.store(0, &Entry::of(segment));
-    })
+    wqe.fill_pieces::<UNIT, _>(
+        offset,
+        list,
+        #[inline(always)]
+        |piece, segment| {
+            piece.store(0, &Entry::of(segment));
+        },
+    )
 }
 
 /// Writes a scatter list after the `header` bytes of a receive WQE with `room` entries.

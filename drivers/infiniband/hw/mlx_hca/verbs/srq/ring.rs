@@ -114,16 +114,23 @@ impl SrqRing {
         self.list.with(
             #[inline(always)]
             |list| {
-                let result = requests.try_each(|request| {
-                    list.post(request.id, |slot| {
-                        wqe::scatter(
-                            slots.at(slot),
-                            SRQ_HEADER,
-                            slots.shape.segments,
-                            request.segments,
+                let result = requests.try_each(
+                    #[inline(always)]
+                    |request| {
+                        list.post(
+                            request.id,
+                            #[inline(always)]
+                            |slot| {
+                                wqe::scatter(
+                                    slots.at(slot),
+                                    SRQ_HEADER,
+                                    slots.shape.segments,
+                                    request.segments,
+                                )
+                            },
                         )
-                    })
-                });
+                    },
+                );
                 self.records.count_receives(list.posted);
                 result
             },

@@ -73,6 +73,12 @@ impl RegisterSegment {
     }
 }
 
+#[inline(always)]
+fn write_atomic(wqe: DmaSlot<'_>, remote: Remote, operand: u64, compare: u64) {
+    wqe.store(UNIT, &RemoteSegment::of(remote));
+    wqe.store(2 * UNIT, &AtomicSegment::of(operand, compare));
+}
+
 impl<R, F: FnOnce(Written) -> R> Message<'_, F> {
     /// Writes the WQE of a connected QP, which may be `reliable`.
     #[inline(always)]
@@ -84,10 +90,6 @@ impl<R, F: FnOnce(Written) -> R> Message<'_, F> {
     ) -> Result<R> {
         let extended = C::RULES.is_extended;
         let atomic = reliable && self.segments.len() == 1;
-        let write_atomic = |remote, operand, compare| {
-            wqe.store(UNIT, &RemoteSegment::of(remote));
-            wqe.store(2 * UNIT, &AtomicSegment::of(operand, compare));
-        };
         let (opcode, word, list) = match operation {
             Operation::Send(Extra::None) => (opcode::SEND, 0, UNIT),
             Operation::Send(Extra::Immediate(data)) => (opcode::SEND_IMMEDIATE, data, UNIT),
@@ -110,11 +112,11 @@ impl<R, F: FnOnce(Written) -> R> Message<'_, F> {
                 compare,
                 swap,
             } if atomic => {
-                write_atomic(remote, swap, compare);
+                write_atomic(wqe, remote, swap, compare);
                 (opcode::COMPARE_SWAP, 0, 3 * UNIT)
             }
             Operation::FetchAdd { remote, add } if atomic => {
-                write_atomic(remote, add, 0);
+                write_atomic(wqe, remote, add, 0);
                 (opcode::FETCH_ADD, 0, 3 * UNIT)
             }
             Operation::MaskedCompareSwap {
@@ -122,7 +124,7 @@ impl<R, F: FnOnce(Written) -> R> Message<'_, F> {
                 compare,
                 swap,
             } if extended && atomic => {
-                write_atomic(remote, swap.value, compare.value);
+                write_atomic(wqe, remote, swap.value, compare.value);
                 wqe.store(3 * UNIT, &AtomicSegment::of(swap.mask, compare.mask));
                 (opcode::MASKED_COMPARE_SWAP, 0, 4 * UNIT)
             }
@@ -131,7 +133,7 @@ impl<R, F: FnOnce(Written) -> R> Message<'_, F> {
                 add,
                 boundaries,
             } if extended && atomic => {
-                write_atomic(remote, add, boundaries);
+                write_atomic(wqe, remote, add, boundaries);
                 (opcode::MASKED_FETCH_ADD, 0, 3 * UNIT)
             }
             Operation::Register(region) if extended => {
