@@ -89,16 +89,17 @@ checksum_errors() {
 	nstat -asz TcpInCsumErrors | awk '/Errors/ { print $2 }'
 }
 
-# tcp_echo ADDRESS BYTES: noise goes to the far namespace and comes back, with no bad checksum.
+# [socket_options=,OPTION] tcp_echo ADDRESS BYTES
+# Noise goes to the far namespace and comes back, with no bad checksum.
 tcp_echo() {
 	local port=$((next_port + BASHPID % 10000)) server socat=(timeout "$limit" socat -b 65536 -t "$limit")
 	local work errors
 	work=$(mktemp -d) errors=$(checksum_errors)
 	head -c "$2" /dev/urandom >"$work/sent"
-	in_far "${socat[@]}" "TCP-LISTEN:$port" EXEC:cat,nofork &
+	in_far "${socat[@]}" "TCP-LISTEN:$port${socket_options:-}" EXEC:cat,nofork &
 	server=$!
 	eventually "$limit" far_tcp_listens "$port"
-	"${socat[@]}" - "TCP:$1:$port" <"$work/sent" >"$work/received"
+	"${socat[@]}" - "TCP:$1:$port${socket_options:-}" <"$work/sent" >"$work/received"
 	cmp "$work/sent" "$work/received"
 	rm -r "$work"
 	wait "$server"
