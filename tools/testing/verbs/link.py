@@ -12,7 +12,7 @@ from pyverbs.pyverbs_error import PyverbsRDMAError
 from pyverbs.qp import QPAttr
 
 SIZE = 32
-PATIENCE = 60
+PATIENCE = int(os.environ.get("LIMIT", 120))
 
 
 def output(*command):

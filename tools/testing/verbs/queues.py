@@ -5,8 +5,8 @@ Runs tests of QPs, CQs and SRQs between adapters 0 and 1, once in each direction
 and a description for each run.
 """
 
-import faulthandler
 import gc
+import signal
 import sys
 import traceback
 
@@ -14,19 +14,24 @@ import cq_tests
 import qp_tests
 from endpoint import Endpoint
 from link import NAMES, PATIENCE
-from pyverbs.pyverbs_error import PyverbsRDMAError
+
+
+def give_up(*_):
+    raise TimeoutError
 
 
 def run(test, names):
     # Waits for events have no time-out of their own.
-    faulthandler.dump_traceback_later(2 * PATIENCE, exit=True)
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(PATIENCE)
     ends = [Endpoint(name) for name in names]
     try:
         test(*ends)
-    except (AssertionError, PyverbsRDMAError):
+    except Exception:
         traceback.print_exc()
         return 1
     finally:
+        signal.alarm(0)
         gc.collect()
     return 0
 
