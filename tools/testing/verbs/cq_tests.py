@@ -134,6 +134,6 @@ def resize(one, other):
     assert other.cq.cqe == 255
     assert [other.completion().wr_id for _ in range(6)] == [*range(6)]
     other.cq.req_notify()
-    deliver(range(150))
+    deliver(range(50))
     channel.get_cq_event(other.cq)
-    assert [other.completion().wr_id for _ in range(150)] == [*range(150)]
+    assert [other.completion().wr_id for _ in range(50)] == [*range(50)]

@@ -168,11 +168,14 @@ def resources(one, other):
         listed = json.loads(output("rdma", "-j", "resource", "show", kind, *where) or "[]")
         return [each for each in listed if each.get("pid") == os.getpid()]
 
-    (qp,), (cq,), (mr,), (pd,) = map(ours, ("qp", "cq", "mr", "pd"))
+    # libmthca has regions and a domain of its own.
+    (qp,), (cq,) = ours("qp"), ours("cq")
+    (mr,) = (each for each in ours("mr") if each["mrlen"] == SIZE)
+    assert mr["pdn"] in [each["pdn"] for each in ours("pd")]
     assert (qp["lqpn"], qp["rqpn"]) == (link.qp.qp_num, link.peer.qp_num)
-    assert (qp["type"], qp["state"], qp["pdn"]) == ("RC", "RTS", pd["pdn"])
-    assert (cq["cqe"], mr["mrlen"], mr["lkey"]) == (one.cq.cqe, SIZE, hex(link.outbox.mr.lkey))
-    assert [each["pdn"] for each in ours("srq")] == [pd["pdn"]]
+    assert (qp["type"], qp["state"], qp["pdn"]) == ("RC", "RTS", mr["pdn"])
+    assert (cq["cqe"], mr["lkey"]) == (one.cq.cqe, hex(link.outbox.mr.lkey))
+    assert [each["pdn"] for each in ours("srq")] == [mr["pdn"]]
     srq.close()
     link.qp.close()
     assert ours("srq") == ours("qp") == []
