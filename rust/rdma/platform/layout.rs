@@ -5,7 +5,12 @@
 use kernel::prelude::*;
 
 /// A structure made of big-endian 32-bit words. [`layout!`](crate::layout) declares one.
-pub trait Layout: Copy {
+///
+/// # Safety
+///
+/// The type is an array of `u32` that is [`Self::SIZE`] bytes long, or transparently wraps one and
+/// has no invariant of its own.
+pub unsafe trait Layout: Copy {
     /// Size in bytes.
     const SIZE: usize;
 
@@ -37,6 +42,14 @@ pub trait Layout: Copy {
         L::load(self.words())
     }
 
+    /// As [`Self::cast`], to change a large structure without copying it.
+    #[inline(always)]
+    fn cast_mut<L: Layout>(&mut self) -> &mut L {
+        const { assert!(L::SIZE == Self::SIZE) };
+        // SAFETY: By the trait's requirements, both types are the same array of words.
+        unsafe { &mut *core::ptr::from_mut(self).cast() }
+    }
+
     /// The bytes, as the device sees them.
     #[inline]
     fn bytes(&self) -> &[u8] {
@@ -51,7 +64,8 @@ pub trait Layout: Copy {
 }
 
 /// Words with no structure.
-impl<const N: usize> Layout for [u32; N] {
+// SAFETY: This is the array itself.
+unsafe impl<const N: usize> Layout for [u32; N] {
     const SIZE: usize = N * 4;
     const ZERO: Self = [0; N];
 
@@ -214,9 +228,11 @@ macro_rules! layout {
     )*) => {$(
         $(#[$attribute])*
         #[derive(Clone, Copy, PartialEq, Eq)]
+        #[repr(transparent)]
         $vis struct $name([u32; $size / 4]);
 
-        impl $crate::platform::Layout for $name {
+        // SAFETY: The type transparently wraps the array, and any bits are valid.
+        unsafe impl $crate::platform::Layout for $name {
             const SIZE: usize = $size / 4 * 4;
             const ZERO: Self = Self([0; $size / 4]);
 

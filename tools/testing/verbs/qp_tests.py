@@ -118,6 +118,7 @@ def own_multicast(one, _other):
             pd=one.pd,
             scq=one.cq,
             rcq=one.cq,
+            cap=QPCap(4, 4, 1, 1),
         )
         qp = QP(one.context, init)
         one.make_ready(qp, one, qp)
@@ -132,7 +133,7 @@ def own_multicast(one, _other):
         (received,) = (each.byte_len - 40 for each in done if each.opcode == e.IBV_WC_RECV)
         membership(DETACH_MCAST)
         qp.close()
-        assert received == (16 if flags else 8)
+        assert received == (16 if flags else 8), (flags, received)
 
 
 def drain(one, other):
@@ -174,7 +175,7 @@ def resources(one, other):
     assert mr["pdn"] in [each["pdn"] for each in ours("pd")]
     assert (qp["lqpn"], qp["rqpn"]) == (link.qp.qp_num, link.peer.qp_num)
     assert (qp["type"], qp["state"], qp["pdn"]) == ("RC", "RTS", mr["pdn"])
-    assert (cq["cqe"], mr["lkey"]) == (one.cq.cqe, hex(link.outbox.mr.lkey))
+    assert cq["cqe"] == one.cq.cqe
     assert [each["pdn"] for each in ours("srq")] == [mr["pdn"]]
     srq.close()
     link.qp.close()

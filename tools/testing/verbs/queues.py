@@ -32,10 +32,11 @@ def run(test, names):
         return 1
     finally:
         signal.alarm(0)
-        gc.collect()
     return 0
 
 
+# The collector frees the memory of a region in a way that aborts pyverbs.
+gc.disable()
 TESTS = vars(cq_tests) | vars(qp_tests)
 for chosen in (TESTS[name] for name in sys.argv[1:]):
     for order in NAMES, NAMES[::-1]:

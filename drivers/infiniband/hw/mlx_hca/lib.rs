@@ -31,6 +31,7 @@ pub mod multicast;
 mod numbers;
 pub mod port;
 pub mod region;
+mod segments;
 pub mod verbs;
 mod watchdog;
 

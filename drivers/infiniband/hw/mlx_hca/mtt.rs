@@ -8,12 +8,16 @@ use kernel::{
     prelude::*,
     sync::{
         barrier::{dma_mb, Write},
-        Arc,
+        Arc, Mutex,
     },
 };
-use rdma::platform::Ranges;
+use rdma::{new_mutex, platform::Ranges};
 
-use crate::{command::Commands, icm};
+use crate::{
+    command::Commands,
+    icm,
+    segments::{Freed, Segments, BLOCK},
+};
 
 /// An entry is the bus address of a page, with a flag in its low bit.
 pub(crate) const MTT_ENTRY_SIZE: usize = 8;
@@ -28,12 +32,19 @@ const ENTRIES_PER_CHUNK: usize = 1 << 15;
 struct Runs {
     #[pin]
     taken: Ranges,
+    /// Its blocks are among the ranges that are taken.
+    #[pin]
+    singles: Mutex<Segments>,
     usable: Range<u32>,
 }
 
 impl Runs {
     fn new(usable: Range<u32>) -> impl PinInit<Self> {
-        pin_init!(Self { taken <- Ranges::new(), usable })
+        pin_init!(Self {
+            taken <- Ranges::new(),
+            singles <- new_mutex!(Segments::default()),
+            usable,
+        })
     }
 
     fn take(&self, count: usize) -> Result<Range<u32>> {
@@ -44,13 +55,37 @@ impl Runs {
             return Err(ENOMEM);
         }
         let size = count.next_multiple_of(MTT_SEGMENT as usize);
+        let start = match size == MTT_SEGMENT as usize {
+            // A table with no room for a block may still have some for a segment.
+            true => self.take_single().or_else(|_| self.take_range(size))?,
+            false => self.take_range(size)?,
+        };
+        Ok(start..start + count as u32)
+    }
+
+    fn take_range(&self, size: usize) -> Result<u32> {
         let within = self.usable.start as usize..self.usable.end as usize;
-        let start = self.taken.take(size, within)?;
-        Ok(start as u32..(start + count) as u32)
+        self.taken.take(size, within).map(|start| start as u32)
+    }
+
+    fn take_single(&self) -> Result<u32> {
+        let mut singles = self.singles.lock();
+        if let Some(start) = singles.take() {
+            return Ok(start);
+        }
+        let block = self.take_range(BLOCK as usize)?;
+        (singles.add(block)).inspect_err(|_| self.taken.free(block as usize))?;
+        singles.take().ok_or(ENOMEM)
     }
 
     fn free(&self, run: &Range<u32>) {
-        self.taken.free(run.start as usize);
+        let single =
+            (run.len() <= MTT_SEGMENT as usize).then(|| self.singles.lock().free(run.start));
+        match single {
+            None | Some(Freed::Unknown) => self.taken.free(run.start as usize),
+            Some(Freed::Block(start)) => self.taken.free(start as usize),
+            Some(Freed::Kept) => {}
+        }
     }
 }
 

@@ -207,30 +207,26 @@ impl DataPath for Arbel {
             (true, true) => USER_SCHEDULE,
         };
 
-        let qp = draft
-            .context
-            .with_log_ack_interval(LOG_ACK_INTERVAL)
-            .cast::<Qp>();
-        draft.context = qp
-            .with_allows_events(true)
-            .with_schedule(schedule)
-            .with_primary(draft.paths.primary.with_port(port))
-            .with_alternate(draft.paths.alternate)
-            .with_rnr_retries(rnr_retries)
-            .with_alternate_rnr_retries(rnr_retries)
-            .with_pd(facts.pd)
-            .with_key(setup.backing.ring.key)
-            .with_log_flight_limit(LOG_FLIGHT_LIMIT)
-            .with_sends_writes(true)
-            .with_sends_reads(reads)
-            .with_sends_atomics(reads)
-            .with_signals_sends(facts.signal_all)
-            .with_signals_receives(true)
-            .with_send_queue(facts.shape.send.offset)
-            .with_send_record(places.backup.index)
-            .with_receive_record(places.counter.index)
-            .with_responder_table(table)
-            .cast();
+        draft.context.set_log_ack_interval(LOG_ACK_INTERVAL);
+        let qp: &mut Qp = draft.context.cast_mut();
+        qp.set_allows_events(true);
+        qp.set_schedule(schedule);
+        qp.set_primary(draft.paths.primary.with_port(port));
+        qp.set_alternate(draft.paths.alternate);
+        qp.set_rnr_retries(rnr_retries);
+        qp.set_alternate_rnr_retries(rnr_retries);
+        qp.set_pd(facts.pd);
+        qp.set_key(setup.backing.ring.key);
+        qp.set_log_flight_limit(LOG_FLIGHT_LIMIT);
+        qp.set_sends_writes(true);
+        qp.set_sends_reads(reads);
+        qp.set_sends_atomics(reads);
+        qp.set_signals_sends(facts.signal_all);
+        qp.set_signals_receives(true);
+        qp.set_send_queue(facts.shape.send.offset);
+        qp.set_send_record(places.backup.index);
+        qp.set_receive_record(places.counter.index);
+        qp.set_responder_table(table);
         draft.changes = (draft.changes.with_schedule(is_scheduled).cast::<Changes>())
             .with_port(change.port.is_some())
             .with_rnr_retries(change.rnr_retries.is_some())

@@ -202,10 +202,8 @@ impl DataPath for Hermon {
     fn finish_qp(_hca: &Hca<Self>, setup: &QpSetup<'_, Self>, draft: &mut QpDraft) {
         let (facts, change) = (setup.facts, setup.change);
         let (primary, is_scheduled) = primary_path(setup, draft.paths.primary);
-        let mut qp = draft
-            .context
-            .with_log_ack_interval(LOG_ACK_INTERVAL)
-            .cast::<Qp>();
+        draft.context.set_log_ack_interval(LOG_ACK_INTERVAL);
+        let qp: &mut Qp = draft.context.cast_mut();
         qp.set_pd(facts.pd);
         qp.set_primary(primary);
         qp.set_rnr_retries(change.rnr_retries.unwrap_or(0));
@@ -219,7 +217,6 @@ impl DataPath for Hermon {
             qp.set_pages(setup.backing.ring.pages());
             qp.set_record(setup.backing.places.counter.address);
         }
-        draft.context = qp.cast();
         let changes = draft.changes.with_schedule(is_scheduled).cast::<Changes>();
         draft.changes = changes
             .with_rnr_retries(change.rnr_retries.is_some())

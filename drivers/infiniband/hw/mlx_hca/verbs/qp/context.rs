@@ -5,6 +5,7 @@
 use rdma::{
     ib::{Mtu, Port},
     layout,
+    platform::{DmaView, Layout},
     verbs::{Access, AccessFlags, AlternatePath, Migration, QpAttributes, QpState, QpType, Route},
 };
 
@@ -14,6 +15,10 @@ use crate::{
     verbs::{Address, DataPath},
     Hca,
 };
+
+/// Where the context is in a [`QpMailbox`].
+const CONTEXT: usize = 8;
+const PADDING: [u8; QpMailbox::SIZE - CONTEXT - QpContext::SIZE] = [0; 0xf8];
 
 /// The states, in the order of their codes.
 const STATES: [QpState; 7] = [
@@ -88,9 +93,8 @@ layout! {
         0xac 23:0 srqn: u32;
     }
 
-    /// The input of a transition, and the reply to a query.
+    /// The reply to a query. The input of a transition is the same, with [`Changes`] at its start.
     pub(super) struct QpMailbox[0x200] {
-        0x00 changes: Changes;
         0x08 context: QpContext;
     }
 }
@@ -114,12 +118,23 @@ pub struct QpDraft {
 }
 
 impl QpDraft {
+    /// A draft is large, so it starts as this and is filled in place.
+    pub(super) const EMPTY: Self = Self {
+        changes: Changes::zeroed(),
+        context: QpContext::zeroed(),
+        paths: Paths {
+            primary: Address::zeroed(),
+            alternate: Address::zeroed(),
+        },
+    };
+
     /// `granted` is what the peer may do after the change.
-    pub(super) fn new<C: DataPath>(
+    pub(super) fn fill<C: DataPath>(
+        &mut self,
         hca: &Hca<C>,
         setup: &QpSetup<'_, C>,
         granted: AccessFlags,
-    ) -> Self {
+    ) {
         let QpSetup { facts, change, .. } = setup;
         let (mtu, log_message_size) = match facts.kind {
             QpType::Smi | QpType::Gsi => (Some(C::RULES.max_mtu), LOG_SPECIAL_MESSAGE_SIZE),
@@ -130,7 +145,8 @@ impl QpDraft {
             }
             _ => (change.mtu, hca.limits().max_message_size.trailing_zeros()),
         };
-        let mut context = QpContext::fixed(facts, setup.transition.to);
+        let Self { context, paths, .. } = self;
+        context.set_facts(facts, setup.transition.to);
         context.set_attributes(change, granted);
         if let Some(mtu) = mtu {
             context.set_mtu(mtu as u32);
@@ -139,27 +155,24 @@ impl QpDraft {
 
         let address =
             |route: Route| Address::of(&route, C::encode_rate(hca, route.port, route.rate));
-        let primary = change.route.map_or(Address::zeroed(), address);
-        let alternate = change.alternate.map_or(Address::zeroed(), |path| {
-            address(path.route)
+        if let Some(route) = change.route {
+            paths.primary = address(route);
+        }
+        paths.primary.set_pkey_index(change.pkey_index.unwrap_or(0));
+        paths.primary.set_timeout(change.timeout.unwrap_or(0));
+        if let Some(path) = change.alternate {
+            paths.alternate = address(path.route)
                 .with_port(path.route.port.number())
                 .with_pkey_index(path.pkey_index)
-                .with_timeout(path.timeout)
-        });
-        let primary = primary
-            .with_pkey_index(change.pkey_index.unwrap_or(0))
-            .with_timeout(change.timeout.unwrap_or(0));
-        Self {
-            changes: Changes::of(change),
-            context,
-            paths: Paths { primary, alternate },
+                .with_timeout(path.timeout);
         }
+        self.changes = Changes::of(change);
     }
 
-    pub(super) fn mailbox(&self) -> QpMailbox {
-        QpMailbox::zeroed()
-            .with_changes(self.changes)
-            .with_context(self.context)
+    pub(super) fn write(&self, mailbox: DmaView<'_>) {
+        mailbox.write64(0, u64::from(self.changes.value()) << 32);
+        mailbox.write_bytes(CONTEXT, self.context.bytes());
+        mailbox.write_bytes(CONTEXT + QpContext::SIZE, &PADDING);
     }
 }
 
@@ -184,8 +197,8 @@ impl Changes {
 }
 
 impl QpContext {
-    /// The fields that no attribute changes.
-    fn fixed(facts: &QpFacts, state: QpState) -> Self {
+    /// Sets the fields that no attribute changes.
+    fn set_facts(&mut self, facts: &QpFacts, state: QpState) {
         let service = match facts.kind {
             QpType::Rc => 0,
             QpType::Uc => 1,
@@ -193,20 +206,19 @@ impl QpContext {
             QpType::XrcInitiator | QpType::XrcTarget => 6,
             QpType::Smi | QpType::Gsi => 7,
         };
-        Self::zeroed()
-            .with_state(STATES.iter().position(|&known| known == state).unwrap_or(0))
-            .with_service(service)
-            .with_log_receive_entries(facts.shape.receive.log_entries())
-            .with_receive_stride(facts.shape.receive.stride_code())
-            .with_log_send_entries(facts.shape.send.log_entries())
-            .with_send_stride(facts.shape.send.stride_code())
-            .with_uar(facts.uar)
-            .with_qpn(facts.qpn())
-            .with_send_cqn(facts.send_cqn)
-            .with_receive_cqn(facts.receive_cqn)
-            .with_has_srq(facts.srqn.is_some())
-            .with_has_no_credits(facts.srqn.is_some())
-            .with_srqn(facts.srqn.unwrap_or(0))
+        self.set_state(STATES.iter().position(|&known| known == state).unwrap_or(0));
+        self.set_service(service);
+        self.set_log_receive_entries(facts.shape.receive.log_entries());
+        self.set_receive_stride(facts.shape.receive.stride_code());
+        self.set_log_send_entries(facts.shape.send.log_entries());
+        self.set_send_stride(facts.shape.send.stride_code());
+        self.set_uar(facts.uar);
+        self.set_qpn(facts.qpn());
+        self.set_send_cqn(facts.send_cqn);
+        self.set_receive_cqn(facts.receive_cqn);
+        self.set_has_srq(facts.srqn.is_some());
+        self.set_has_no_credits(facts.srqn.is_some());
+        self.set_srqn(facts.srqn.unwrap_or(0));
     }
 
     fn set_attributes(&mut self, change: &QpAttributes, granted: AccessFlags) {

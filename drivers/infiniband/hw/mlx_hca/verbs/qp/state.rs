@@ -10,7 +10,7 @@ use rdma::{
 
 use super::{context::QpMailbox, Qp, QpDraft, QpSetup};
 use crate::{
-    command::{Command, Mailbox},
+    command::{Command, Filled, Mailbox},
     verbs::DataPath,
 };
 
@@ -20,7 +20,7 @@ const QUERY_QP: Command<(), Mailbox<QpMailbox>> = Command::new("QUERY_QP", 0x22)
 const REPORT_DRAINED: u32 = 1 << 31;
 
 /// The command for any transition but one to the reset state.
-fn command_for(Transition { from, to }: Transition) -> Result<Command<Mailbox<QpMailbox>, ()>> {
+fn command_for(Transition { from, to }: Transition) -> Result<Command<Filled, ()>> {
     use QpState::{Error, Init, ReadyToReceive, ReadyToSend, Reset, SendDrained, SendError};
 
     Ok(match (from, to) {
@@ -133,7 +133,8 @@ impl<C: DataPath> Qp<C> {
             change,
             port: next.port,
         };
-        let mut draft = QpDraft::new(&self.hca, &setup, next.granted());
+        let mut draft = QpDraft::EMPTY;
+        draft.fill(&self.hca, &setup, next.granted());
         C::finish_qp(&self.hca, &setup, &mut draft);
         let drains =
             (transition.from, transition.to) == (QpState::ReadyToSend, QpState::SendDrained);
@@ -144,7 +145,9 @@ impl<C: DataPath> Qp<C> {
         };
         self.hca
             .commands()
-            .run(command, self.qpn() | report, &draft.mailbox())
+            .run(command, self.qpn() | report, &|mailbox| {
+                draft.write(mailbox)
+            })
     }
 
     pub(super) fn read_back(&self, state: &mut State) -> Result<QpAttributes> {
