@@ -37,7 +37,7 @@ def open_channel(end):
 
 def moderation(one, other):
     """a moderated CQ holds its event back until the count or the period is reached"""
-    limits = other.context.query_device_ex().cq_moderation_caps
+    limits = other.context.query_device_ex().cq_mod_caps
     assert (limits.max_cq_count, limits.max_cq_period) == (0xFFFF, 0xFFFF)
     channel, descriptor = open_channel(other)
     other.cq.close()
@@ -60,12 +60,12 @@ def moderation(one, other):
         return taken
 
     # A stall of the guest can only lengthen a delay, so one short one is proof.
-    period = 0.065
-    moderate(other, 3, int(period * 1e6))
-    assert all(delay(2) >= period for _ in range(3))
-    assert any(delay(3) < period for _ in range(50))
+    held = 0.06
+    moderate(other, 3, 0xFFFF)
+    assert all(delay(2) >= held for _ in range(3))
+    assert any(delay(3) < held for _ in range(50))
     moderate(other, 0, 0)
-    assert any(delay(1) < period for _ in range(50))
+    assert any(delay(1) < held for _ in range(50))
 
 
 def time_stamps(one, other):

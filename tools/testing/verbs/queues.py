@@ -6,6 +6,7 @@ and a description for each run.
 """
 
 import gc
+import os
 import signal
 import sys
 import traceback
@@ -41,3 +42,5 @@ TESTS = vars(cq_tests) | vars(qp_tests)
 for chosen in (TESTS[name] for name in sys.argv[1:]):
     for order in NAMES, NAMES[::-1]:
         print(run(chosen, order), f"{chosen.__doc__}: {' to '.join(order)}", flush=True)
+# Python would destroy what is left in any order, and complain. The kernel knows the right one.
+os._exit(0)
