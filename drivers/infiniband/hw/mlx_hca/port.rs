@@ -15,6 +15,7 @@ use kernel::{
         atomic::{Atomic, Relaxed},
         Arc, Mutex,
     },
+    time::{Delta, Instant, Monotonic},
 };
 use rdma::{
     ib::{Gid, Guid, Lid, Mtu, NodeDescription, PKey, Port, PortState},
@@ -37,6 +38,11 @@ pub const SET_PORT: Command<Mailbox<PortSettings>, ()> = Command::new("SET_PORT"
 const INIT_PORT: Command<(), ()> = Command::new("INIT_PORT", 0x9);
 const INIT_PORT_WITH: Command<Mailbox<PortParameters>, ()> = Command::new("INIT_PORT", 0x9);
 const CLOSE_PORT: Command<u64, ()> = Command::new("CLOSE_PORT", 0xa);
+
+/// How long the attributes of an active port are reused: as long as the core reuses hardware counters.
+///
+/// libmlx4 asks for them for each QP. Only the counts of violations can change without notice.
+const ATTRIBUTES_LIFESPAN: Delta = Delta::from_millis(10);
 
 layout! {
     /// The input of [`SET_PORT`].
@@ -100,7 +106,15 @@ struct Settings {
     gid_prefix: u64,
     /// The block last read. The core reads the tables in order, so one is enough.
     cached: Option<Block>,
+    recent: Option<(Instant<Monotonic>, PortAttributes)>,
     open: Option<Undo>,
+}
+
+impl Settings {
+    /// Drops what has been read, because the port is being changed.
+    fn forget(&mut self) {
+        (self.cached, self.recent) = (None, None);
+    }
 }
 
 #[pin_data]
@@ -139,6 +153,7 @@ impl PortData {
             lid: info.lid(),
             gid_prefix: info.gid_prefix(),
             cached: None,
+            recent: None,
             open: None,
         };
         let data = pin_init!(Self {
@@ -167,10 +182,30 @@ impl<C: Chip> Hca<C> {
 
     /// Returns the present state of a port.
     pub fn query_port(&self, port: Port) -> Result<PortAttributes> {
-        let (data, info) = (self.port_data(port)?, self.port_info(port)?);
+        let data = self.port_data(port)?;
+        let mut settings = data.settings.lock();
+        let is_stale = data.notes.attributes_are_stale.xchg(false, Relaxed);
+        if let (Some((since, attributes)), false) = (&settings.recent, is_stale) {
+            if since.elapsed() < ATTRIBUTES_LIFESPAN && !self.commands().is_stopped() {
+                return Ok(*attributes);
+            }
+        }
+        settings.recent = None;
+        let attributes = self.read_port(port, data)?;
+        // No event marks the steps of a link that is not yet active.
+        if attributes
+            .link
+            .is_some_and(|it| it.state == PortState::Active)
+        {
+            settings.recent = Some((Instant::now(), attributes));
+        }
+        Ok(attributes)
+    }
+
+    fn read_port(&self, port: Port, data: &PortData) -> Result<PortAttributes> {
+        let info = self.port_info(port)?;
         data.note_rate(&info);
         if data.notes.lanes_are_stale.xchg(false, Relaxed) {
-            let _settings = data.settings.lock();
             data.notes.read_lanes(self.commands(), port);
         }
         let extension = || {
@@ -256,7 +291,8 @@ impl<C: Chip> Hca<C> {
 
     /// Changes the capability mask of a port, and may clear its count of Q_Key violations.
     pub fn modify_port(&self, port: Port, change: PortChange) -> Result {
-        let _settings = self.port_data(port)?.settings.lock();
+        let mut settings = self.port_data(port)?.settings.lock();
+        settings.forget();
         let capabilities = self.port_info(port)?.capabilities();
         let shared = PortSettings::zeroed()
             .with_capabilities(
@@ -287,7 +323,7 @@ impl<C: Chip> Hca<C> {
             Some(parameters) => commands.run(INIT_PORT_WITH, number, &parameters)?,
             None => commands.run(INIT_PORT, number, &())?,
         }
-        settings.cached = None;
+        settings.forget();
         settings.open = Some(commands.undo(CLOSE_PORT, number, 0));
         Ok(())
     }
@@ -295,7 +331,9 @@ impl<C: Chip> Hca<C> {
     /// Takes the link of a port down, if it was open.
     pub fn close_port(&self, port: Port) {
         if let Ok(data) = self.port_data(port) {
-            data.settings.lock().open = None;
+            let mut settings = data.settings.lock();
+            settings.forget();
+            settings.open = None;
         }
     }
 

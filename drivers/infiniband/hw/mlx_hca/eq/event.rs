@@ -146,6 +146,7 @@ impl Dispatcher {
                     _ => PortEvent::Down,
                 };
                 if let Some(port) = Port::new(event.port()) {
+                    self.news.link_changed(port);
                     self.commands.events().port(port, what);
                 }
             }

@@ -94,7 +94,7 @@ impl<C: Chip> Hca<C> {
     fn set_attribute(&self, request: &MadRequest<'_>, packet: &Packet) -> Result<Packet> {
         let (port, data) = (request.port, self.port_data(request.port)?);
         let mut settings = data.settings.lock();
-        settings.cached = None;
+        settings.forget();
         let answer = mad::exchange(self.commands(), request)?;
         if answer.status() != 0 {
             return Ok(answer);

@@ -39,6 +39,7 @@ layout! {
 pub(super) struct Notes {
     /// Sixteen lanes of four bits each, that of service level 0 on top.
     pub(super) lanes: Atomic<u64>,
+    pub(super) attributes_are_stale: Atomic<bool>,
     pub(super) lanes_are_stale: Atomic<bool>,
     /// Covers the GID prefix, the GUIDs and the P_Keys.
     pub(super) tables_are_stale: Atomic<bool>,
@@ -55,6 +56,7 @@ impl PortNews {
         let notes = || {
             let notes = Notes {
                 lanes: Atomic::new(0),
+                attributes_are_stale: Atomic::new(false),
                 lanes_are_stale: Atomic::new(false),
                 tables_are_stale: Atomic::new(false),
             };
@@ -71,6 +73,13 @@ impl PortNews {
         self.ports.get(port.index())
     }
 
+    /// Takes note that a link has come up or gone down. Does not sleep.
+    pub(crate) fn link_changed(&self, port: Port) {
+        if let Some(notes) = self.of(port) {
+            notes.attributes_are_stale.store(true, Relaxed);
+        }
+    }
+
     /// Takes note of a change, and reports it. Does not sleep.
     pub(crate) fn receive(&self, change: &Change, events: &DeviceEvents) {
         if let Some(port) = Port::new(change.port()) {
@@ -83,6 +92,7 @@ impl PortNews {
             return;
         };
         // Reporting queues work, which orders these stores before the queries that it makes.
+        notes.attributes_are_stale.store(true, Relaxed);
         let stale = |event| {
             notes.tables_are_stale.store(true, Relaxed);
             event
