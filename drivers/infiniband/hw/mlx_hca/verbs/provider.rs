@@ -6,11 +6,12 @@ use kernel::{
     prelude::*,
     str::CString,
     sync::{Arc, Mutex},
+    time::Delta,
 };
 use rdma::{
     ib::{Gid, Lid, Mad, NodeDescription, PKey, Port},
     new_mutex,
-    platform::pci::Function,
+    platform::{pci::Function, Work, WorkHandler},
     verbs::{
         Capability, Clock, Config, DeviceAttributes, DeviceEvents, InfiniBand, MadOutcome,
         MadRequest, PortAttributes, PortChange, Provider, Registration, Umem, UserData,
@@ -29,6 +30,9 @@ use super::{
     Context, DataPath, Device, QueueLimits, RecordKind, Records,
 };
 use crate::{numbers::Pool, Chip, Hca, Mtt};
+
+/// In seconds.
+const SHORTEST_ULTIMATUM: u32 = 10;
 
 /// A running card, with what its verbs objects share.
 pub struct Verbs<C: Chip> {
@@ -181,6 +185,25 @@ impl<C: DataPath> InfiniBand for Verbs<C> {
 /// A card that the RDMA core knows. Dropping it withdraws the device, then stops the card.
 pub struct Adapter<C: DataPath> {
     registration: Registration<Verbs<C>>,
+    ultimatum: Work<Ultimatum<C>>,
+}
+
+/// Ends a withdrawal that waits for a completion which the card has lost.
+struct Ultimatum<C: Chip>(Arc<Hca<C>>);
+
+impl<C: Chip> WorkHandler for Ultimatum<C> {
+    fn run(&self) -> Option<Delta> {
+        self.0.fail("the device's users are slow to leave");
+        None
+    }
+}
+
+impl<C: DataPath> Drop for Adapter<C> {
+    fn drop(&mut self) {
+        let seconds = crate::module_parameters::command_timeout.value();
+        let seconds = seconds.max(SHORTEST_ULTIMATUM).into();
+        self.ultimatum.schedule(Delta::from_secs(seconds));
+    }
 }
 
 impl<C: DataPath> Adapter<C> {
@@ -203,6 +226,7 @@ impl<C: DataPath> Adapter<C> {
         let config = verbs.config(module, reporter)?;
         function.await_earlier_probes();
         Ok(Self {
+            ultimatum: Work::new(Ultimatum(verbs.hca.clone()))?,
             registration: Registration::infiniband(function, config, verbs)?,
         })
     }
