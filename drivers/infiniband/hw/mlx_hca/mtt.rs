@@ -25,7 +25,7 @@ pub(crate) const PRESENT: u64 = 1;
 /// Runs of entries start at a multiple of this, which Arbel requires.
 pub(crate) const MTT_SEGMENT: u32 = 8;
 
-const ENTRIES_PER_CHUNK: usize = 1 << 15;
+const ENTRIES_PER_CHUNK: usize = 1 << 13;
 
 /// Hands out runs of entries.
 #[pin_data]

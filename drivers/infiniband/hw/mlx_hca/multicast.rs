@@ -25,9 +25,9 @@ use crate::{
 /// The number of entries, and so the most groups.
 pub const ENTRIES: u32 = 1 << 13;
 /// How many of them are buckets. The card reads those at any time, so they are always mapped.
-pub const BUCKETS: u32 = 1 << 9;
+pub const BUCKETS: u32 = 1 << 8;
 
-const BYTES_PER_CHUNK: usize = 128 * 1024;
+const BYTES_PER_CHUNK: usize = 64 * 1024;
 
 const WRITE_MGM: Command<Filled, ()> = Command::new("WRITE_MGM", 0x26);
 const MGID_HASH: Command<Mailbox<HashInput>, u64> = Command::new("MGID_HASH", 0x27);

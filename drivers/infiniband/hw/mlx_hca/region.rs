@@ -22,7 +22,7 @@ const SW2HW_MPT: Command<Mailbox<Mpt>, ()> = Command::new("SW2HW_MPT", 0xd);
 /// This variant does not write the entry back.
 const HW2SW_MPT: Command<u64, ()> = Command::new("HW2SW_MPT", 0xf).op_mod(1);
 
-const MPTS_PER_CHUNK: usize = 1024;
+const MPTS_PER_CHUNK: usize = 256;
 const OWNED_BY_SOFTWARE: u8 = 0xf;
 /// The status of an entry that waits for a work request to fill it.
 const FREE: u8 = 0x3;
