@@ -49,6 +49,13 @@ every_route_arrives() {
 	eventually "$limit" holds '.routes > 0 and .lost == 0' simctl reach
 }
 
+# Waits for "simctl ask-paths". It looks seldom, so as to take little time from the manager.
+path_storm_ends() {
+	local deadline=$((SECONDS + limit))
+	until sleep 1 && [[ $(simctl path-answers) == *'"left":0,'* ]]; do ((SECONDS < deadline)); done
+	holds '.right > 0 and .wrong == 0' simctl path-answers
+}
+
 # Lists both ends of each cable in a topology file whose nodes are named after their GUIDs.
 cables() {
 	awk -F '"' '/^(Switch|Ca|Hca|Rt)[ \t]/ { node = $2 } /^\[/ { print node, substr($1, 2) + 0, $2, substr($3, 2) + 0 }' "$1" | sort

@@ -54,6 +54,15 @@ pub enum Command {
     Path { from: usize, to: usize },
     /// Follow the tables to every active host, from one host of each switch.
     Reach,
+    /// Have the stand-in hosts ask the subnet manager for paths. Returns at once.
+    AskPaths {
+        count: u64,
+        /// How many queries wait for an answer at a time.
+        #[arg(long, default_value_t = 64)]
+        window: u16,
+    },
+    /// Print how many of those queries were answered, and in what time.
+    PathAnswers,
     /// Cut a cable.
     Cut(Link),
     /// End every fault of a cable.
@@ -130,6 +139,8 @@ impl Command {
             Self::Ports => return Ok(ports(fabric)),
             Self::Path { from, to } => return path(fabric, from, to),
             Self::Reach => return Ok(reach(fabric)),
+            Self::AskPaths { count, window } => fabric.ask_paths(count, window)?,
+            Self::PathAnswers => return Ok(json!(fabric.path_answers())),
             Self::Fault {
                 adapter,
                 name,

@@ -10,7 +10,7 @@ const DATA: usize = 64;
 
 const BASE_VERSION: Field = Field::bytes(0, 1);
 const CLASS: Field = Field::bytes(1, 1);
-const CLASS_VERSION: Field = Field::bytes(2, 1);
+pub const CLASS_VERSION: Field = Field::bytes(2, 1);
 const METHOD: Field = Field::bytes(3, 1);
 const RESPONSE: Field = Field::bits(24, 1);
 pub const STATUS: Field = Field::bits(33, 15);
@@ -35,6 +35,7 @@ pub mod directed {
 
 pub mod class {
     pub const SUBNET: u8 = 0x01;
+    pub const ADMINISTRATION: u8 = 0x03;
     pub const PERFORMANCE: u8 = 0x04;
     pub const DIRECTED: u8 = 0x81;
 }

@@ -2,20 +2,18 @@
 """How fast ib_fabric and OpenSM answer path queries, in the same guest on 648 hosts."""
 
 import json
+import statistics
 import subprocess
 
 from results import CHECKOUT, record
 
-COMMAND = 'python3 tools/testing/mads/rate.py "$(hca name 1)"'
-
 
 def measure(manager: str) -> dict[str, int]:
-    options = ["--sm", manager, "--hca", "hermon:c,hermon:c", "--generate", "tree --radix 36"]
-    guest = [str(CHECKOUT / "scripts/vm"), "--no-build", "--timeout", "600", *options]
-    figures: dict[str, int] = json.loads(
-        subprocess.check_output([*guest, "--", "sh", "-c", COMMAND])
-    )
-    return figures
+    command = [str(CHECKOUT / "scripts/vm"), "--no-build", "--timeout=600", f"--sm={manager}"]
+    command += ["--generate=tree --radix 36", "--", "bash", "tools/testing/bench/paths.sh"]
+    *storms, local = map(json.loads, subprocess.check_output(command).splitlines())
+    rate = statistics.median(1000 * storm["right"] / storm["ms"] for storm in storms)
+    return {"queries_per_s": round(rate), **local}
 
 
 ours, theirs = measure("kernel"), measure("opensm")

@@ -79,8 +79,14 @@ restarted_with_keys_and_lmc() {
 	hca wait
 }
 
+all_hosts_ask() {
+	simctl ask-paths 2000
+	path_storm_ends
+}
+
 check "saquery finds each kind of record" records
 check "paths follow masks and selectors, and long tables arrive by RMPP" asked paths 44
+check "2,000 queries from all hosts get the right paths" all_hosts_ask
 check "join, leave and create" asked multicast
 check "subscribers get reports" asked reports "$friend" "$friend_port"
 check "it answers during a sweep" asked during_sweep "$stranger"

@@ -13,7 +13,9 @@ run_tests() {
 }
 
 check "cargo test" run_tests
+# shellcheck disable=SC2319 # The status of the comparison is the result.
 while read -r verdict name; do
-	check "$name" test "$verdict" = ok
+	[[ $verdict == ok ]]
+	report "$name" $?
 done < <(sed -En 's/^test (.*) \.\.\. (\w+).*/\2 \1/p' "$results")
 finish

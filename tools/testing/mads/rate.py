@@ -14,7 +14,7 @@ from collections.abc import Callable
 import sa
 import umad
 
-WINDOW, QUERIES, RUNS = 64, 4096, 5
+WINDOW, QUERIES, RUNS = 64, 2048, 3
 
 port = umad.Port(sys.argv[1])
 client, agent = sa.Client(port, seconds=60), umad.Agent(port, 1)
@@ -60,7 +60,7 @@ def as_a_table() -> float:
 
 
 measures: dict[str, Callable[[], float]] = {
-    "queries_per_s": one_by_one,
+    "local_queries_per_s": one_by_one,
     "table_paths_per_s": as_a_table,
     "bare_round_trips_per_s": with_no_manager,
 }

@@ -193,6 +193,9 @@ impl Fabric {
         let Some(deth) = packet.deth.filter(|deth| on_qp0 || deth.qkey == GSI_QKEY) else {
             return port.count_bad_qkey();
         };
+        if mad.class() == class::ADMINISTRATION && mad.is_response() {
+            return self.take_path(end, &mad);
+        }
         let Some(answer) = self.ask_agent(end, &mad) else {
             return;
         };

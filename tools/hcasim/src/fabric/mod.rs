@@ -9,6 +9,7 @@ mod layout;
 mod links;
 mod multicast;
 mod placement;
+mod queries;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -69,6 +70,7 @@ pub struct Fabric {
     random: fastrand::Rng,
     /// The chance that an SMP is lost on its way into or out of an adapter.
     smp_loss: f64,
+    storm: queries::Storm,
     pub census: Census,
     /// When capturing, the packets sent since this was last drained.
     pub(crate) tapped: Option<Vec<Vec<u8>>>,
@@ -84,6 +86,7 @@ impl Fabric {
             now: Duration::ZERO,
             random: fastrand::Rng::with_seed(0),
             smp_loss: 0.0,
+            storm: queries::Storm::default(),
             census: Census::new(adapters),
             tapped: None,
         }
