@@ -37,7 +37,7 @@ impl Status {
             Self(0x21) => (EBUSY, "region has windows bound"),
             Self::NO_LOCAL_MEMORY => (EAGAIN, "no local memory"),
             Self::BAD_PACKET => (EBADMSG, "bad management packet"),
-            Self(0x40) => (ENOMEM, "more completions than the new size"),
+            Self(0x40) => (EINVAL, "more completions than the new size"),
             Self(0x50) => (EACCES, "not the primary function"),
             _ => (EIO, "unknown error"),
         }
