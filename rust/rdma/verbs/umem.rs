@@ -69,7 +69,7 @@ impl Umem {
         let congruent = (region.address ^ region.iova) % PAGE_SIZE as u64 == 0;
         let end = region.iova.checked_add(region.length);
         let end = end.and_then(|end| end.checked_add(PAGE_SIZE as u64));
-        if region.length == 0 || !congruent || end.is_none() {
+        if !congruent || end.is_none() {
             return Err(EINVAL);
         }
         // SAFETY: The device is registered, and the current task is in one of its system calls.
@@ -91,7 +91,9 @@ impl Umem {
             _device: device,
         };
         // The core's search reads every segment, which takes as long as translating them.
-        let size = match page_sizes & PAGE_SIZE as u64 != 0 && is_scattered(umem.segments()) {
+        // It also fails for an empty region, which has one page if the core has pinned it.
+        let is_small = region.length == 0 || is_scattered(umem.segments());
+        let size = match page_sizes & PAGE_SIZE as u64 != 0 && is_small {
             true => PAGE_SIZE,
             // SAFETY: The memory is mapped, and nothing else has it yet.
             false => unsafe {

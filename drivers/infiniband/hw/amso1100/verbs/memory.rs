@@ -175,7 +175,8 @@ impl MemoryRegion<Rnic> for Region {
         user: &User<'_>,
     ) -> Result<Self> {
         let offset = region.address % PAGE_SIZE as u64;
-        if region.length > LONGEST_REGION.min(MAX_PAGES * PAGE_SIZE as u64 - offset) {
+        if !(1..=LONGEST_REGION.min(MAX_PAGES * PAGE_SIZE as u64 - offset)).contains(&region.length)
+        {
             return Err(EINVAL);
         }
         let memory = user.pin_region(region, device.config().attributes.page_sizes)?;
