@@ -26,6 +26,7 @@ impl Completion {
     }
 
     /// Gives one signal.
+    #[inline]
     pub fn complete(&self) {
         // SAFETY: `inner` is initialised.
         unsafe { bindings::complete(self.inner.get()) };

@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 
 use kernel::{bindings, prelude::*, sync::Arc};
 
-use super::{fits, inline, is_aligned, pci::Function};
+use super::{fits, inline, is_aligned, pci::Function, Layout};
 
 /// Big-endian registers of a device.
 ///
@@ -115,6 +115,20 @@ impl Mmio {
         if let Some(address) = self.register::<u32>(offset) {
             // SAFETY: `register` has checked that the address is mapped and aligned.
             unsafe { inline::writel(value.swap_bytes(), address) };
+        }
+    }
+
+    /// Writes a structure, 32 bits at a time from the first.
+    #[inline(always)]
+    pub fn write<L: Layout>(&self, offset: usize, value: &L) {
+        let words = value.words();
+        if fits(offset, size_of_val(words), 4, self.size) {
+            let start = self.start.as_ptr().wrapping_add(offset).cast::<u32>();
+            for (index, word) in words.iter().enumerate() {
+                // SAFETY: `fits` has checked that all the words are mapped. They are aligned,
+                // because `new` saw to it that the mapping is.
+                unsafe { inline::writel(u32::from_le(*word), start.wrapping_add(index).cast()) };
+            }
         }
     }
 

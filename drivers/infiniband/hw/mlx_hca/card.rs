@@ -13,7 +13,7 @@ use kernel::{
     },
     time::{delay::fsleep, Delta},
 };
-use rdma::platform::{pci::Function, Mmio};
+use rdma::platform::{inline::Access, pci::Function, Mmio};
 
 use crate::Family;
 
@@ -122,7 +122,7 @@ impl Card {
     /// Whether a reset has begun since the card was claimed. Its BARs must then be left alone.
     #[inline]
     pub(crate) fn is_reset(&self) -> bool {
-        self.is_reset.load(Relaxed)
+        self.is_reset.read_once()
     }
 
     /// The PCI function.

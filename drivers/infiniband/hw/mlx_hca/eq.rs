@@ -14,7 +14,7 @@ pub use self::{
 };
 
 use kernel::{prelude::*, sync::Arc};
-use rdma::platform::{DmaPages, DmaView, Layout};
+use rdma::platform::{DmaPages, DmaRing, Layout};
 
 use self::{event::Eqe, ring::Ring};
 use crate::{
@@ -65,35 +65,24 @@ struct Eq<C: Chip> {
     _take_back: Undo,
     hardware: C::Eq,
     ring: Ring,
-    entries: Entries,
-}
-
-/// The memory of an event queue. Of a large entry, the card uses the end.
-struct Entries {
-    pages: DmaPages,
-    size: usize,
-}
-
-impl Entries {
-    #[inline]
-    fn get(&self, index: u32) -> DmaView<'_> {
-        self.pages
-            .view((index as usize + 1) * self.size - Eqe::SIZE)
-    }
+    entries: DmaRing<(), { Eqe::SIZE }>,
 }
 
 impl<C: Chip> EqFactory<'_, C> {
     /// Creates an armed queue of `count` entries, a power of two, of `size` bytes each.
     fn create(&self, number: u32, count: u32, size: usize, signal: Signal) -> Result<Eq<C>> {
         let pages = DmaPages::new(self.commands.card().function(), count as usize * size)?;
-        let entries = Entries { pages, size };
-        let ring = Ring::new(count, C::FAMILY.event_ownership, |index| entries.get(index));
+        let pages = Arc::new(pages, GFP_KERNEL)?;
+        // Of a large entry, the card uses the end.
+        let place = |index: u32| ((index as usize + 1) * size - Eqe::SIZE, ());
+        let entries = DmaRing::new(Some(&pages), count, Eqe::SIZE, place)?;
+        let ring = Ring::new(count, C::FAMILY.event_ownership, |index| *entries.at(index));
         let spec = EqSpec {
             number,
             log_entries: count.trailing_zeros(),
-            size: entries.pages.size(),
+            size: pages.size(),
             signal,
-            mtt: self.regions.translate_pages(&entries.pages)?,
+            mtt: self.regions.translate_pages(&pages)?,
         };
         let (hardware, context) = self.chip.new_eq(self.regions, spec)?;
         self.commands.run(SW2HW_EQ, number, &context)?;
@@ -111,7 +100,7 @@ impl<C: Chip> Eq<C> {
     /// Passes on each new event and arms the queue again. Returns whether there was any.
     fn drain(&self, handle: impl FnMut(&Eqe)) -> bool {
         self.ring.drain(
-            |index| self.entries.get(index),
+            |index| *self.entries.at(index),
             handle,
             |consumed, arm| C::ring_eq(&self.hardware, consumed, arm),
         )

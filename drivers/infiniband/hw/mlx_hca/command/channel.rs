@@ -11,16 +11,17 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
-        barrier::{dma_mb, Read},
-        new_condvar,
         rcu::synchronize_rcu,
-        Arc, CondVar, Mutex, SpinLockIrq,
+        Arc, Mutex, MutexGuard,
     },
     time::Delta,
 };
 use rdma::{
-    new_mutex, new_spinlock_irq,
-    platform::{inline::Access, Completion, DmaBlock},
+    new_irq_lock, new_mutex,
+    platform::{
+        inline::{dma_rmb, Access},
+        Completion, DmaBlock, IrqLock,
+    },
     verbs::DeviceEvents,
 };
 
@@ -56,12 +57,12 @@ struct Reply {
     immediate: u64,
 }
 
-#[derive(Default)]
-struct Exchange {
-    /// Differs from one command to the next, so that a late event is not taken for a reply.
-    token: u16,
-    is_open: bool,
-    reply: Option<Reply>,
+#[derive(Clone, Copy)]
+enum Exchange {
+    Closed,
+    /// Waits for the event with this token.
+    Open(u16),
+    Answered(Reply),
 }
 
 /// What one command in flight needs. It is allocated up front, so that teardown never allocates.
@@ -69,24 +70,20 @@ struct Exchange {
 struct Slot {
     input: DmaBlock,
     output: DmaBlock,
+    /// Held for the length of a command. It differs from one to the next, so that a late event is
+    /// not taken for a reply. Its remainder by `SLOTS` is the slot's index.
     #[pin]
-    exchange: SpinLockIrq<Exchange>,
+    token: Mutex<u16>,
+    #[pin]
+    exchange: IrqLock<Exchange>,
     #[pin]
     replied: Completion,
 }
 
 /// The use of a slot.
 struct Turn<'a> {
-    commands: &'a Commands,
     slot: &'a Slot,
-    index: usize,
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        self.commands.busy.lock()[self.index] = false;
-        self.commands.slot_freed.notify_one();
-    }
+    token: MutexGuard<'a, u16>,
 }
 
 /// The command interface of one card.
@@ -96,12 +93,10 @@ pub struct Commands {
     #[pin]
     register: Mutex<Register>,
     slots: Pin<KBox<[Slot]>>,
-    #[pin]
-    busy: Mutex<[bool; SLOTS]>,
-    #[pin]
-    slot_freed: CondVar,
+    /// Counts the commands that found every slot taken, to spread them over the slots.
+    queued: Atomic<u32>,
     /// How many commands may wait for an event. Zero means that commands are polled.
-    event_slots: Atomic<usize>,
+    event_slots: Atomic<u32>,
     is_probing: Atomic<bool>,
     is_stopped: Atomic<bool>,
     is_quiet: Atomic<bool>,
@@ -113,11 +108,12 @@ pub struct Commands {
 impl Commands {
     pub(crate) fn new(card: Card, family: &Family, events: DeviceEvents) -> Result<Arc<Self>> {
         let function = card.function();
-        let new_slot = |_| {
+        let new_slot = |index| {
             try_pin_init!(Slot {
                 input: DmaBlock::new(function, MAILBOX_SIZE)?,
                 output: DmaBlock::new(function, MAILBOX_SIZE)?,
-                exchange <- new_spinlock_irq!(Exchange::default()),
+                token <- new_mutex!(index as u16),
+                exchange <- new_irq_lock!(Exchange::Closed),
                 replied <- Completion::new(),
             })
         };
@@ -127,8 +123,7 @@ impl Commands {
             pin_init!(Self {
                 register <- new_mutex!(Register::new(family.has_toggle)),
                 slots,
-                busy <- new_mutex!([false; SLOTS]),
-                slot_freed <- new_condvar!(),
+                queued: Atomic::new(0),
                 event_slots: Atomic::new(0),
                 is_probing: Atomic::new(true),
                 is_stopped: Atomic::new(false),
@@ -163,9 +158,9 @@ impl Commands {
         modifier: u32,
         input: &In::Value<'_>,
     ) -> Result<Out::Value> {
-        let turn = self.take_turn();
+        let mut turn = self.take_turn();
         let request = Self::request(command, modifier, In::store(input, turn.slot.input.view()));
-        let reply = self.execute(&turn, &request)?;
+        let reply = self.execute(&mut turn, &request)?;
         self.check(&request.opcode, reply.status)?;
         Ok(Out::load(reply.immediate, turn.slot.output.view()))
     }
@@ -177,9 +172,9 @@ impl Commands {
         modifier: u32,
         input: &In::Value<'_>,
     ) {
-        let turn = self.take_turn();
+        let mut turn = self.take_turn();
         let immediate = In::store(input, turn.slot.input.view());
-        self.insist(&turn, &Self::request(command, modifier, immediate));
+        self.insist(&mut turn, &Self::request(command, modifier, immediate));
     }
 
     /// Returns a value that runs `command`, as [`Self::teardown`] does, when it is dropped.
@@ -209,28 +204,27 @@ impl Commands {
     }
 
     fn take_turn(&self) -> Turn<'_> {
-        let mut busy = self.busy.lock();
-        loop {
-            let usable = self
-                .slots
-                .iter()
-                .take(self.event_slots.load(Relaxed).max(1));
-            if let Some((index, slot)) = usable.enumerate().find(|(index, _)| !busy[*index]) {
-                busy[index] = true;
-                return Turn {
-                    commands: self,
-                    slot,
-                    index,
-                };
+        let usable = self.event_slots.read_once().max(1) as usize;
+        for slot in self.slots.iter().take(usable) {
+            if let Some(token) = slot.token.try_lock() {
+                return Turn { slot, token };
             }
-            self.slot_freed.wait(&mut busy);
+        }
+        let slot = &self.slots[self.queued.fetch_add(1, Relaxed) as usize % usable];
+        let token = slot.token.lock();
+        Turn { slot, token }
+    }
+
+    #[inline]
+    fn check(&self, opcode: &Opcode, status: Status) -> Result {
+        match status == Status::OK {
+            true => Ok(()),
+            false => self.complain(opcode, status),
         }
     }
 
-    fn check(&self, opcode: &Opcode, status: Status) -> Result {
-        if status == Status::OK {
-            return Ok(());
-        }
+    #[cold]
+    fn complain(&self, opcode: &Opcode, status: Status) -> Result {
         // Once programs can cause failures, those must not fill the log.
         if self.is_probing.load(Relaxed) && opcode.tolerated != Some(status) {
             dev_err!(self.device(), "{} failed: {}\n", opcode.name, status);
@@ -240,7 +234,7 @@ impl Commands {
         Err(status.error())
     }
 
-    fn insist(&self, turn: &Turn<'_>, request: &Request) {
+    fn insist(&self, turn: &mut Turn<'_>, request: &Request) {
         // After an error from `execute`, the card is already stopped.
         if let Ok(Reply { status, .. }) = self.execute(turn, request) {
             if status != Status::OK {
@@ -250,20 +244,21 @@ impl Commands {
     }
 
     /// Gets the firmware's reply, or else stops the card.
-    fn execute(&self, turn: &Turn<'_>, request: &Request) -> Result<Reply> {
-        let reply = match self.event_slots.load(Relaxed) {
+    fn execute(&self, turn: &mut Turn<'_>, request: &Request) -> Result<Reply> {
+        let reply = match self.event_slots.read_once() {
             0 => self.poll(turn, request),
             _ => self.await_event(turn, request, self.timeout),
         };
         // Orders the read of the status, from the register or from an event, before the reads of
         // the output mailbox.
-        dma_mb(Read);
+        dma_rmb();
         reply.map_err(|_| {
             self.stop(fmt!("the card does not answer {}", request.opcode.name));
             EIO
         })
     }
 
+    #[inline(always)]
     fn post(
         &self,
         register: &mut Register,
@@ -300,47 +295,41 @@ impl Commands {
         })
     }
 
-    fn await_event(&self, turn: &Turn<'_>, request: &Request, timeout: Delta) -> Result<Reply> {
-        let Turn { slot, index, .. } = *turn;
-        let token = {
-            let mut exchange = slot.exchange.lock();
-            let round = usize::from(exchange.token) / SLOTS + 1;
-            exchange.token = (round * SLOTS + index) as u16;
-            exchange.is_open = true;
-            exchange.token
-        };
+    fn await_event(&self, turn: &mut Turn<'_>, request: &Request, timeout: Delta) -> Result<Reply> {
+        let (slot, token) = (turn.slot, turn.token.wrapping_add(SLOTS as u16));
+        *turn.token = token;
+        let swap = |new| slot.exchange.with(|old| core::mem::replace(old, new));
+        swap(Exchange::Open(token));
         let posted = self.post(&mut self.register.lock(), slot, request, Some(token));
         let signalled = posted.is_ok() && slot.replied.wait(timeout);
-        let reply = {
-            let mut exchange = slot.exchange.lock();
-            exchange.is_open = false;
-            exchange.reply.take()
+        let Exchange::Answered(reply) = swap(Exchange::Closed) else {
+            return posted.and(Err(ETIMEDOUT));
         };
-        if reply.is_some() && !signalled {
+        if !signalled {
             // The reply came just too late to end the wait. Its signal must not end the next one.
             let _ = slot.replied.wait(Delta::ZERO);
         }
-        posted.and(reply.ok_or(ETIMEDOUT))
+        posted.and(Ok(reply))
     }
 
     /// Passes on the event that ends a command. One that nobody waits for is dropped.
     pub(crate) fn complete(&self, token: u16, status: Status, immediate: u64) {
         let slot = &self.slots[usize::from(token) % SLOTS];
-        let mut exchange = slot.exchange.lock();
-        if exchange.is_open && exchange.token == token {
-            exchange.is_open = false;
-            exchange.reply = Some(Reply { status, immediate });
-            slot.replied.complete();
-        }
+        slot.exchange.with(|exchange| {
+            if matches!(*exchange, Exchange::Open(awaited) if awaited == token) {
+                *exchange = Exchange::Answered(Reply { status, immediate });
+                slot.replied.complete();
+            }
+        });
     }
 
     /// Lets up to `in_flight` commands end by event, or fails with `ETIMEDOUT` if none arrives.
     pub(crate) fn use_events(&self, in_flight: usize) -> Result {
-        let turn = self.take_turn();
+        let mut turn = self.take_turn();
         let request = Self::request(NOP, NO_DELAY, Some(0));
-        let reply = self.await_event(&turn, &request, INTERRUPT_TEST_TIMEOUT)?;
+        let reply = self.await_event(&mut turn, &request, INTERRUPT_TEST_TIMEOUT)?;
         self.check(&request.opcode, reply.status)?;
-        self.event_slots.store(in_flight.min(SLOTS), Relaxed);
+        self.event_slots.store(in_flight.min(SLOTS) as u32, Relaxed);
         Ok(())
     }
 
@@ -401,7 +390,7 @@ pub struct Undo {
 
 impl Drop for Undo {
     fn drop(&mut self) {
-        let turn = self.commands.take_turn();
-        self.commands.insist(&turn, &self.request);
+        let mut turn = self.commands.take_turn();
+        self.commands.insist(&mut turn, &self.request);
     }
 }

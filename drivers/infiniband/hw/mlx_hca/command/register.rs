@@ -2,15 +2,10 @@
 
 //! The command register, through which one command at a time goes to the firmware.
 
-use kernel::{
-    io::poll::read_poll_timeout,
-    prelude::*,
-    sync::barrier::{mb, Write},
-    time::Delta,
-};
+use kernel::{io::poll::read_poll_timeout, prelude::*, time::Delta};
 use rdma::{
     layout,
-    platform::{Layout, Mmio},
+    platform::{inline::wmb, Layout, Mmio},
 };
 
 use super::Status;
@@ -55,6 +50,7 @@ impl Register {
     }
 
     /// Waits until the firmware has let go of the register. Returns the status that it left.
+    #[inline]
     pub(super) fn wait(&self, bar: &Mmio, timeout: Delta) -> Result<Status> {
         let read = || match bar.read32(CONTROL) {
             u32::MAX => Err(ENODEV),
@@ -64,19 +60,22 @@ impl Register {
         let is_free = |control: &Control| {
             !control.go() && self.toggle.is_none_or(|last| control.toggle() == last)
         };
-        Ok(read_poll_timeout(read, is_free, POLL_INTERVAL, timeout)?.status())
+        // It is nearly always free, and then there is no need to read the clock.
+        match read()? {
+            control if is_free(&control) => Ok(control.status()),
+            _ => Ok(read_poll_timeout(read, is_free, POLL_INTERVAL, timeout)?.status()),
+        }
     }
 
     /// Starts a command. The register must be free.
+    #[inline]
     pub(super) fn post(&mut self, bar: &Mmio, parameters: &Parameters, control: Control) {
         self.toggle = self.toggle.map(|last| !last);
         let control = control.with_go(true).with_toggle(self.toggle == Some(true));
-        for (index, word) in parameters.words().iter().enumerate() {
-            bar.write32(BASE + 4 * index, u32::from_be(*word));
-        }
+        bar.write(BASE, parameters);
         // Orders the mailbox and the six parameter words before the go bit, on which the firmware
         // reads them.
-        mb(Write);
+        wmb();
         bar.write32(CONTROL, control.value());
     }
 

@@ -118,11 +118,13 @@ impl Dispatcher {
             COMMAND => self
                 .commands
                 .complete(event.token(), event.status(), event.output()),
-            _ => self.dispatch_rare(event),
+            _ => self.dispatch_rare(*event),
         }
     }
 
-    fn dispatch_rare(&self, event: &Eqe) {
+    /// Takes a copy, so that the common events can stay in registers.
+    #[cold]
+    fn dispatch_rare(&self, event: Eqe) {
         let (kind, device) = (event.kind(), self.commands.device());
         if let Some(&(_, what)) = QP_EVENTS.iter().find(|known| known.0 == kind) {
             return self.sink.qp_event(event.object(), what);
@@ -151,7 +153,7 @@ impl Dispatcher {
                 }
             }
             PORT_MANAGEMENT => self.news.receive(&event.cast(), self.commands.events()),
-            _ => self.log(event),
+            _ => self.log(&event),
         }
     }
 

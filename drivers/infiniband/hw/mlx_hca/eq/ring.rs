@@ -2,14 +2,11 @@
 
 //! The ring of an event queue.
 
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        barrier::{dma_mb, mb, Read, Write},
-    },
+use kernel::{prelude::*, sync::atomic::Atomic};
+use rdma::platform::{
+    inline::{dma_rmb, wmb, Access},
+    DmaView, Layout,
 };
-use rdma::platform::{DmaView, Layout};
 
 use super::event::Eqe;
 
@@ -55,7 +52,7 @@ impl Ring {
 
     /// Handles new entries, at most a lap of them whatever the card does. Returns whether it found
     /// any. `report` gets the consumer index, and whether to arm the queue.
-    #[inline]
+    #[inline(always)]
     pub(super) fn drain<'a>(
         &self,
         memory: impl Fn(u32) -> DmaView<'a>,
@@ -67,31 +64,32 @@ impl Ring {
             if is_handed_back {
                 // Orders the owner bits that were handed back before the consumer index, which lets
                 // the card write those entries again.
-                mb(Write);
+                wmb();
             }
             report(consumed, arm);
         };
-        let first = self.consumed.load(Relaxed);
+        let first = self.consumed.read_once();
         let mut consumed = first;
-        for count in 1..=self.entries {
-            let entry = memory(consumed & (self.entries - 1));
-            let bit_when_new = !is_handed_back && consumed & self.entries != 0;
+        let entries = self.entries;
+        while consumed.wrapping_sub(first) < entries {
+            let entry = memory(consumed & entries.wrapping_sub(1));
+            let bit_when_new = !is_handed_back && consumed & entries != 0;
             if (entry.read32(OWNER_WORD) & OWNER_BIT != 0) != bit_when_new {
                 break;
             }
             // Orders the read of the owner bit, which the card writes last, before the reads of the
             // rest of the entry.
-            dma_mb(Read);
+            dma_rmb();
             handle(&entry.read(0));
             if is_handed_back {
                 entry.write32(OWNER_WORD, OWNER_BIT);
             }
             consumed = consumed.wrapping_add(1);
-            if count % SPARE_ENTRIES == 0 {
+            if consumed.wrapping_sub(first) % SPARE_ENTRIES == 0 {
                 report(consumed, false);
             }
         }
-        self.consumed.store(consumed, Relaxed);
+        self.consumed.write_once(consumed);
         report(consumed, true);
         consumed != first
     }
@@ -131,7 +129,7 @@ mod tests {
             let ring = Ring::new(ENTRIES, ownership, entries(view));
             // This is an even lap, and the index wraps during the test.
             let mut next = 0u32.wrapping_sub(2 * ENTRIES);
-            ring.consumed.store(next, Relaxed);
+            ring.consumed.write_once(next);
             for batch in [0, 1, 200, 0, 256, 100, 200] {
                 (0..batch).for_each(|i| produce(view, ownership, next.wrapping_add(i)));
                 let end = next.wrapping_add(batch);
