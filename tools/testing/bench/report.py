@@ -92,7 +92,8 @@ def bars(results: dict[str, Any], managers: list[dict[str, Any]]) -> Iterator[Ba
                 cost = theirs / mine if figure.endswith("_per_s") else mine / theirs
                 costs[task, figure] = max(cost, costs.get((task, figure), 0))
         for (task, figure), cost in costs.items():
-            yield Bar(task, figure.replace("_per_s", ", time for each").replace("_", " "), cost)
+            detail = figure.replace("_per_s", ", time for each").replace("_", " ")
+            yield Bar(task or OURS, detail, cost)
 
 
 def main() -> None:

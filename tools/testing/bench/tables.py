@@ -4,7 +4,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import filter as matching
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from counts import Figures
 
@@ -31,8 +31,8 @@ class Target(NamedTuple):
     # Patterns. Of the cases that match, the worst counts.
     cases: str
     metric: str
-    # For each of CHIPS.
-    most: tuple[float, float]
+    # For each of CHIPS to which it applies.
+    most: tuple[float, ...]
 
 
 TARGETS = [
@@ -53,8 +53,8 @@ TARGETS = [
     Target("MMIO reads on the data path", DATA_PATH, "mmio_reads", (0, 0)),
     Target("IPoIB packet", "IPoIB packet of *", "driver", (1, 1)),
     Target("IPoIB packet, kernel", "IPoIB packet of *", "kernel", (1, 1)),
-    Target("4 KiB NVMe read", "NVMe read of 4 KiB", "driver", (1, 1)),
-    Target("4 KiB NVMe read, kernel", "NVMe read of 4 KiB", "kernel", (1, 1)),
+    Target("4 KiB NVMe read", "NVMe read of 4 KiB", "driver", (1,)),
+    Target("4 KiB NVMe read, kernel", "NVMe read of 4 KiB", "kernel", (1,)),
 ]
 
 
@@ -64,6 +64,12 @@ class Outcome:
     # The C driver's figure, or whatever else ours is divided by.
     base: float
     most: float
+    # A quick run has fewer objects than the target names.
+    quick: bool
+
+    @classmethod
+    def of(cls, ours: Figures, base: Figures, metric: str, most: float) -> Self:
+        return cls(ours[metric], base[metric], most, bool(ours["quick"] or base["quick"]))
 
     @property
     def ratio(self) -> float | None:
@@ -77,7 +83,9 @@ class Outcome:
 @dataclass
 class Row:
     title: str
+    # Those of `chips` that were measured.
     outcomes: dict[str, Outcome]
+    chips: tuple[str, ...] = CHIPS
 
     def summary(self) -> dict[str, object]:
         return {
@@ -90,7 +98,7 @@ def compared(target: Target, figures: Drivers) -> Iterator[tuple[str, Outcome]]:
     for chip, most in zip(CHIPS, target.most):
         cases = figures.get(chip, {})
         outcomes = [
-            Outcome(cases[case]["rust"][target.metric], cases[case]["c"][target.metric], most)
+            Outcome.of(cases[case]["rust"], cases[case]["c"], target.metric, most)
             for pattern in target.cases.split("|")
             for case in matching(cases, pattern)
             if len(cases[case]) == 2
@@ -103,20 +111,24 @@ def growth(kind: str, figures: Drivers) -> Iterator[tuple[str, Outcome]]:
     for chip in CHIPS:
         many, few = (figures.get(chip, {}).get(f"{n} {kind}s", {}) for n in ("many", "few"))
         if "rust" in many and "rust" in few:
-            yield chip, Outcome(many["rust"]["driver"], few["rust"]["driver"], FLAT)
+            yield chip, Outcome.of(many["rust"], few["rust"], "driver", FLAT)
 
 
 def targets(figures: Drivers) -> list[Row]:
-    rows = [Row(target.title, dict(compared(target, figures))) for target in TARGETS]
+    rows = [
+        Row(target.title, dict(compared(target, figures)), CHIPS[: len(target.most)])
+        for target in TARGETS
+    ]
     rows += [
         Row(f"Per {kind}, 50,000 over 1,000", dict(growth(kind, figures)))
         for kind in ("QP", "CQ", "MR")
     ]
+    ethernet = Row("Ethernet interrupts per packet", {}, ("amso1100",))
     if stream := figures.get("amso1100", {}).get(STREAM):
         # Both cards' interrupts, and each card handles each packet.
-        outcome = Outcome(stream["rust"]["interrupts"], 2, 1 / 16)
-        rows.append(Row("Ethernet interrupts per packet", {"amso1100": outcome}))
-    return [row for row in rows if row.outcomes]
+        ours = stream["rust"]
+        ethernet.outcomes["amso1100"] = Outcome(ours["interrupts"], 2, 1 / 16, bool(ours["quick"]))
+    return [*rows, ethernet]
 
 
 def number(value: float | None) -> str:
@@ -128,9 +140,12 @@ def number(value: float | None) -> str:
 def target_table(figures: Drivers) -> Table:
     table = [["Measure", "Chip", "Ours", "Base", "Ratio", "At most", "Met"]]
     for row in targets(figures):
-        for place, (chip, one) in enumerate(row.outcomes.items()):
-            cells = map(number, (one.ours, one.base, one.ratio, one.most))
-            table.append(["" if place else row.title, chip, *cells, "yes" if one.is_met else "NO"])
+        for place, chip in enumerate(row.chips):
+            cells = ["", "", "", "", "not measured"]
+            if one := row.outcomes.get(chip):
+                cells = [*map(number, (one.ours, one.base, one.ratio, one.most))]
+                cells.append(("yes" if one.is_met else "NO") + " (quick)" * one.quick)
+            table.append(["" if place else row.title, chip, *cells])
     return table
 
 
@@ -142,8 +157,9 @@ def case_table(cases: dict[str, dict[str, Figures]]) -> Table:
         cells = [
             " / ".join(number(one[metric]) for one in both if metric in one) for metric in METRICS
         ]
+        case += "" if "rust" in drivers else " (C only)"
         counts = [one.get("driver") for one in both]
-        ratio = f"{counts[0] / counts[1]:.2f}" if counts[0] and counts[1:] and counts[1] else ""
+        ratio = number(counts[0] / counts[1]) if counts[0] and counts[1:] and counts[1] else ""
         note = " (quick)" if any(one["quick"] for one in both) else ""
         table.append([case + note, ratio, *cells])
     return table

@@ -4,6 +4,7 @@
 import gc
 import sys
 import time
+import traceback
 from importlib import import_module
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from .meter import Meter
 from .probe import load, module_sizes
 
 meter, chosen = Meter(quick=sys.argv[1] == "quick"), sys.argv[2:]
+failed = []
 gc.disable()
 # IPv6 would send packets of its own.
 Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
@@ -34,7 +36,13 @@ if counted := {name: MEASURES[name] for name in chosen if name != "load"}:
     meter.attach()
     for name, measure in counted.items():
         began = time.monotonic()
-        getattr(import_module(f"workloads.{measure.file}"), name)(meter)
+        try:
+            getattr(import_module(f"workloads.{measure.file}"), name)(meter)
+        except Exception:
+            # The other measures are still worth having.
+            traceback.print_exc()
+            failed.append(name)
         print(f"  {name}: {time.monotonic() - began:.0f} s", file=sys.stderr, flush=True)
         meter.save()
 meter.save()
+sys.exit(f"these measures failed: {' '.join(failed)}" if failed else 0)

@@ -29,6 +29,6 @@ MEASURES = {
     "mads": Measure("management", MELLANOX),
     "ipoib": Measure("network", MELLANOX, "modprobe ib_ipoib"),
     "nvme": Measure("storage", ("hermon",), "modprobe -a ib_ipoib null_blk nvmet_rdma nvme_rdma"),
-    "iwarp": Measure("network", AMMASSO),
+    "iwarp": Measure("requests", AMMASSO),
     "ethernet": Measure("network", AMMASSO),
 }

@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from threading import Thread
 
-from .machine import activate, shell, subnet_manager
+from .machine import shell, subnet_manager
 from .meter import Meter
 
 PORT = 18000
@@ -87,15 +87,3 @@ def ethernet(meter: Meter) -> None:
             assert len(far.recv(len(data), socket.MSG_WAITALL)) == len(data)
             sender.join()
         sample.operations = frames() - before
-
-
-def iwarp(meter: Meter) -> None:
-    """One of rping's rounds is four sends, an RDMA read and an RDMA write."""
-    activate()
-    rounds = 50 if meter.quick else 500
-    options = f"-a 192.0.2.2 -p {PORT} -C {rounds} -S 4096"
-    with meter.sample("rping round of 4 KiB", rounds):
-        shell(
-            ". tools/testing/amso1100.sh;"
-            f"serve_and_call rping -s {options} -- rping -c -I 192.0.2.1 {options} &>/dev/null"
-        )

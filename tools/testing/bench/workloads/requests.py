@@ -2,6 +2,7 @@
 """Work requests and completions: the kernel's through consumer/, and a program's."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 import pyverbs.enums as e
@@ -68,3 +69,26 @@ def events(meter: Meter) -> None:
     meter.repeat("user message with an event", message)
     near.context.close()
     far.context.close()
+
+
+def iwarp(meter: Meter) -> None:
+    """A program's requests of 64 bytes, each with its completions."""
+    from iwarp import connected  # This looks for the devices.
+
+    activate()
+    client, server = connected()
+
+    def transfer(opcode: int) -> None:
+        ends = [client]
+        if opcode == e.IBV_WR_SEND:
+            server.expect_buffer()
+            ends.append(server)
+        client.post(opcode, server, server.region.mr.rkey)
+        time.sleep(0.003)  # An empty poll would be counted.
+        for end in ends:
+            end.completion()
+
+    for name in "SEND", "RDMA_WRITE", "RDMA_READ":
+        opcode = getattr(e, f"IBV_WR_{name}")
+        meter.repeat(f"user {name.lower().replace('_', ' ')}", partial(transfer, opcode))
+    client.id.disconnect()
