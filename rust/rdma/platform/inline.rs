@@ -53,6 +53,18 @@ pub fn wmb() {
     barrier::mb(Write);
 }
 
+/// Orders all loads and stores, those of registers included.
+#[inline(always)]
+pub fn mb() {
+    #[cfg(CONFIG_X86_64)]
+    // SAFETY: Every x86-64 processor has this instruction, which changes no state.
+    unsafe {
+        core::arch::asm!("mfence", options(nostack, preserves_flags));
+    }
+    #[cfg(not(CONFIG_X86_64))]
+    barrier::mb(barrier::Full);
+}
+
 macro_rules! register_write {
     ($name:ident, $type:ty, $instruction:literal) => {
         /// # Safety

@@ -4,15 +4,17 @@
 
 use kernel::{
     prelude::*,
-    sync::{LockClassKey, Mutex, SetOnce, SpinLockIrq},
+    sync::{LockClassKey, Mutex, SetOnce},
 };
+
+use super::IrqLock;
 
 const LEAF_SLOTS: usize = 256;
 
 #[pin_data]
 struct Slot<T> {
     #[pin]
-    value: SpinLockIrq<Option<T>>,
+    value: IrqLock<Option<T>>,
 }
 
 type Leaf<T> = Pin<KVBox<[Slot<T>]>>;
@@ -42,7 +44,7 @@ macro_rules! new_table {
     };
 }
 
-impl<T> Table<T> {
+impl<T: Unpin> Table<T> {
     #[doc(hidden)]
     pub fn new(
         capacity: usize,
@@ -63,7 +65,7 @@ impl<T> Table<T> {
     }
 
     #[inline]
-    fn slot(&self, index: usize) -> Option<&SpinLockIrq<Option<T>>> {
+    fn slot(&self, index: usize) -> Option<&IrqLock<Option<T>>> {
         let leaf = self.leaves.get(index / LEAF_SLOTS)?.as_ref()?;
         Some(&leaf.get(index % LEAF_SLOTS)?.value)
     }
@@ -76,40 +78,37 @@ impl<T> Table<T> {
             if leaf.as_ref().is_none() {
                 let new_slot = |_| {
                     try_pin_init!(Slot {
-                        value <- SpinLockIrq::new(None, self.name, self.class),
+                        value <- IrqLock::new(None, self.name, self.class),
                     })
                 };
                 leaf.populate(KVBox::pin_slice(new_slot, LEAF_SLOTS, GFP_KERNEL)?);
             }
         }
-        let mut slot = self.slot(index).ok_or(ERANGE)?.lock();
-        if slot.is_some() {
-            return Err(EEXIST);
-        }
-        slot.as_mut().set(Some(value));
-        Ok(())
+        // A value that is refused is dropped only after the lock is released.
+        let refused = self.slot(index).ok_or(ERANGE)?.with(|slot| match slot {
+            Some(_) => Some(value),
+            None => slot.replace(value),
+        });
+        refused.map_or(Ok(()), |_| Err(EEXIST))
     }
 
     /// Takes the value out, after any reader has finished with it.
-    pub fn remove(&self, index: usize) -> Option<T>
-    where
-        T: Unpin,
-    {
-        self.slot(index)?.lock().take()
+    pub fn remove(&self, index: usize) -> Option<T> {
+        self.slot(index)?.with(Option::take)
     }
 
     /// Calls `reader` on each value, as [`Self::with`] does.
     pub fn for_each(&self, mut reader: impl FnMut(&T)) {
         let leaves = self.leaves.iter().filter_map(SetOnce::as_ref);
         for slot in leaves.flat_map(|leaf| leaf.iter()) {
-            Option::as_ref(&slot.value.lock()).map(&mut reader);
+            slot.value.with(|value| value.as_ref().map(&mut reader));
         }
     }
 
     /// Calls `reader` on the value, if there is one, with interrupts off and its slot locked.
     #[inline]
     pub fn with<R>(&self, index: usize, reader: impl FnOnce(&T) -> R) -> Option<R> {
-        Option::as_ref(&self.slot(index)?.lock()).map(reader)
+        self.slot(index)?.with(|value| value.as_ref().map(reader))
     }
 }
 

@@ -2,13 +2,7 @@
 
 //! Arbel's event queues. The card reaches each through a memory region.
 
-use kernel::{
-    prelude::*,
-    sync::{
-        barrier::{mb, Full},
-        Arc,
-    },
-};
+use kernel::{prelude::*, sync::Arc};
 use mlx_hca::{
     eq::{EqContext, EqSpec, Signal},
     region::{Extent, Mr, Regions},
@@ -16,7 +10,7 @@ use mlx_hca::{
 };
 use rdma::{
     layout,
-    platform::{Layout, Mmio},
+    platform::{inline::mb, Layout, Mmio},
     verbs::Access,
 };
 
@@ -113,7 +107,7 @@ impl Doorbell {
         self.registers.consumer_indices.write32(offset, consumed);
         // Orders the consumer index before the arm bit and before later reads of the queue. Armed
         // with an old index, the queue would fire for events that are already handled.
-        mb(Full);
+        mb();
         if arm {
             self.registers.arm.write32(ARM_LOW_WORD, 1 << self.number);
         }

@@ -186,7 +186,7 @@ impl Formats for Arbel {
             .with_command(doorbell.command());
         if let Some(record) = records.backup() {
             // One store, so that the card never sees the new request with the old index.
-            record.write64(0, arming.whole());
+            record.store(0, &arming);
         }
     }
 }

@@ -11,7 +11,7 @@ use kernel::{
 };
 use rdma::{
     new_mutex,
-    platform::{inline::dma_wmb, DmaBlock, DmaPlace, DmaView},
+    platform::{inline::dma_wmb, DmaBlock, DmaPlace, DmaSlot, DmaView},
 };
 
 use super::{DataPath, Places};
@@ -204,8 +204,8 @@ impl Records {
 
     /// The backup, if it is a record of its own.
     #[inline]
-    pub fn backup(&self) -> Option<DmaView<'_>> {
-        self.backup.as_ref().map(Record::view)
+    pub fn backup(&self) -> Option<DmaSlot<'_>> {
+        self.backup.as_ref().map(|record| record.memory.slot())
     }
 
     /// Tells the card that `posted` receive requests have been written in all.
@@ -225,7 +225,10 @@ impl Records {
 
     /// Goes back to nothing having been posted.
     pub(super) fn reset(&self) {
-        for record in [Some(self.counter()), self.backup()].into_iter().flatten() {
+        for record in [Some(self.counter()), self.backup().map(|slot| *slot)]
+            .into_iter()
+            .flatten()
+        {
             record.write32(0, 0);
         }
     }
