@@ -2,7 +2,14 @@
 
 //! Memory regions and windows, and the protection domains that they belong to.
 
-use kernel::{page::PAGE_SHIFT, prelude::*, sync::Arc};
+use kernel::{
+    page::PAGE_SHIFT,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Full, Relaxed},
+        Arc,
+    },
+};
 use rdma::{
     layout,
     platform::{DmaPages, Layout},
@@ -70,13 +77,26 @@ impl Mpt {
 }
 
 /// A protection domain. To the card it is only a number.
-pub struct Pd(Number);
+pub struct Pd {
+    number: Number,
+    /// How many windows it has ever had, and how many of them are gone.
+    windows_made: Atomic<u64>,
+    windows_gone: Atomic<u64>,
+}
 
 impl Pd {
+    fn new(number: Number) -> Self {
+        Self {
+            number,
+            windows_made: Atomic::new(0),
+            windows_gone: Atomic::new(0),
+        }
+    }
+
     /// The number.
     #[inline]
     pub fn number(&self) -> u32 {
-        self.0.get()
+        self.number.get()
     }
 }
 
@@ -108,12 +128,15 @@ impl Mr {
         self.has_windows && self.access.contains(Access::BindWindows)
     }
 
-    /// Takes the region from the card, or fails with `EBUSY` if a window is bound to it.
-    pub(crate) fn withdraw(&mut self) -> Result {
+    /// Takes the region of `pd` from the card, or fails with `EBUSY` if a window is bound to it.
+    pub(crate) fn withdraw(&mut self, pd: &Pd) -> Result {
         if self.is_held && self.allows_windows() {
+            let gone = pd.windows_gone.load(Relaxed);
             match self.commands.run(HW2SW_MPT, self.number.index(), &0) {
                 Ok(()) => self.is_held = false,
-                Err(EBUSY) => return Err(EBUSY),
+                // The card is believed only if there was a window meanwhile. The command's locks
+                // order the two loads.
+                Err(EBUSY) if pd.windows_made.load(Relaxed) != gone => return Err(EBUSY),
                 Err(_) => {}
             }
         }
@@ -168,6 +191,23 @@ pub struct Window {
     key: u32,
     _take_back: Undo,
     _number: Number,
+    _counted: CountedWindow,
+}
+
+/// Counts a window in its domain, from before the card has it until after.
+struct CountedWindow(Arc<Pd>);
+
+impl CountedWindow {
+    fn new(pd: &Arc<Pd>) -> Self {
+        pd.windows_made.fetch_add(1, Full);
+        Self(pd.clone())
+    }
+}
+
+impl Drop for CountedWindow {
+    fn drop(&mut self) {
+        self.0.windows_gone.fetch_add(1, Full);
+    }
 }
 
 impl Window {
@@ -216,7 +256,8 @@ impl Extent {
                     .with_allows_fast_registration(true)
                     .with_allows_remote_access(true)
                     .with_mtt_count(mtt.count());
-                translated(mpt.cast::<Mpt>().with_status(FREE), mtt)
+                let mpt = mpt.cast::<Mpt>().with_local_read(false);
+                translated(mpt.with_status(FREE), mtt)
             }
         })
     }
@@ -237,7 +278,7 @@ impl Regions {
         let entries = icm::Table::new(commands, &[plan.mpt], limits.mpts.clone(), MPTS_PER_CHUNK)?;
         let pds = Pool::new(limits.pds.clone(), 0, None)?;
         Ok(Self {
-            driver_pd: Pd(pds.take()?),
+            driver_pd: Pd::new(pds.take()?),
             pds,
             mpts: Pool::new(limits.mpts.clone(), u32::MAX, Some(entries))?,
             mtts: MttTable::new(commands, plan, limits.mtts.clone())?,
@@ -253,7 +294,7 @@ impl Regions {
 
     /// Allocates a protection domain.
     pub fn alloc_pd(&self) -> Result<Pd> {
-        self.pds.take().map(Pd)
+        self.pds.take().map(Pd::new)
     }
 
     /// Translates `count` pages of `1 << page_shift` bytes, given their bus addresses.
@@ -302,7 +343,7 @@ impl Regions {
     }
 
     /// Allocates a window.
-    pub(crate) fn alloc_window(&self, pd: &Pd, kind: WindowType) -> Result<Window> {
+    pub(crate) fn alloc_window(&self, pd: &Arc<Pd>, kind: WindowType) -> Result<Window> {
         let (is_offered, is_for_one_qp) = match kind {
             WindowType::Domain => (self.extensions.domain_windows, false),
             WindowType::QueuePair => (self.extensions.qp_windows, true),
@@ -311,6 +352,7 @@ impl Regions {
             return Err(EOPNOTSUPP);
         }
         let number = self.mpts.take()?;
+        let counted = CountedWindow::new(pd);
         let mpt = ExtendedMpt::zeroed()
             .with_is_for_one_qp(is_for_one_qp)
             .with_allows_invalidate(is_for_one_qp)
@@ -324,6 +366,7 @@ impl Regions {
             key: mpt.key(),
             _take_back: self.commands.undo(HW2SW_MPT, number.index(), 0),
             _number: number,
+            _counted: counted,
         })
     }
 }

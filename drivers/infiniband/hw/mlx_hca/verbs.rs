@@ -6,7 +6,7 @@
 //! card. The kernel's queues are run here. All of it is generic over [`DataPath`], through which a
 //! chip supplies its layouts, doorbells and user interface.
 //!
-//! The only spin locks that nest are a CQ's and, inside it, an SRQ's. Posting takes no CQ lock.
+//! Spin locks nest in this order: a work queue's, a CQ's, an SRQ's. Only a reset takes all three.
 //!
 //! Queues are coherent memory, so `dma_wmb` and `dma_rmb` order one access to them against another.
 //! The heavier `wmb` comes before each doorbell.

@@ -42,10 +42,11 @@ impl<'a> DmaSlot<'a> {
     #[inline(always)]
     pub fn store<L: Layout>(self, offset: usize, value: &L) {
         const { assert!(L::SIZE % WIDE == 0) };
-        let Some(start) = self.0.range(offset, L::SIZE, WIDE) else {
+        let words = value.words();
+        let Some(start) = self.0.range(offset, size_of_val(words), WIDE) else {
             return;
         };
-        for (index, pair) in value.words().chunks_exact(2).enumerate().rev() {
+        for (index, pair) in words.chunks_exact(2).enumerate().rev() {
             let whole = u64::from(u32::from_be(pair[0])) << 32 | u64::from(u32::from_be(pair[1]));
             // SAFETY: `range` has checked that the bytes are valid and, by the invariant, aligned.
             unsafe { start.cast::<u64>().add(index).write_volatile(whole.to_be()) };

@@ -26,6 +26,8 @@ layout! {
         0x10 28:28 is_good_ip: bool;
         /// One bit for TCP and one for UDP.
         0x10 27:26 transport: u8;
+        /// Later cards check the TCP or UDP checksum themselves.
+        0x10 2:2 is_good_transport: bool;
         0x18 31:16 wqe_counter: u32;
         0x18 15:0 sum: u16;
         0x18 15:8 vendor_error: u8;
@@ -80,7 +82,8 @@ impl CqeFormat for Cqe {
 
     #[inline]
     fn has_good_checksums(&self) -> bool {
-        self.is_good_ip() && self.transport() != 0 && self.sum() == u16::MAX
+        self.is_good_transport()
+            || (self.is_good_ip() && self.transport() != 0 && self.sum() == u16::MAX)
     }
 }
 
@@ -123,6 +126,7 @@ mod tests {
         let is_good = |status: u32, sum| {
             entry::<Hermon>([0, 0, 0, 0, status << 16, 0, sum, 1]).has_good_checksums()
         };
+        assert!(entry::<Hermon>([0, 0, 0, 0, 4, 0, 0, 1]).has_good_checksums());
         assert!(is_good(0x1400, 0xffff) && is_good(0x1800, 0xffff));
         assert!(!is_good(0x1400, 0xfffe) && !is_good(0x1000, 0xffff) && !is_good(0x0400, 0xffff));
     }

@@ -59,6 +59,7 @@ enum Contents {
 pub struct Region {
     mr: Mr,
     contents: Contents,
+    pd: Arc<Pd>,
 }
 
 /// Pins a program's memory, and lets the card translate it.
@@ -94,6 +95,7 @@ impl<C: DataPath> MemoryRegion<Verbs<C>> for Region {
         Ok(Self {
             mr: device.hca.register(&domain.pd, access, Extent::Physical)?,
             contents: Contents::Nothing,
+            pd: domain.pd.clone(),
         })
     }
 
@@ -105,7 +107,8 @@ impl<C: DataPath> MemoryRegion<Verbs<C>> for Region {
     ) -> Result<Self> {
         let (extent, contents) = pin(device, region, user)?;
         let mr = device.hca.register(&domain.pd, region.access, extent)?;
-        Ok(Self { mr, contents })
+        let pd = domain.pd.clone();
+        Ok(Self { mr, contents, pd })
     }
 
     fn create_fast(device: &Device<C>, domain: &Domain, room: u32) -> Result<Self> {
@@ -115,6 +118,7 @@ impl<C: DataPath> MemoryRegion<Verbs<C>> for Region {
         Ok(Self {
             mr: hca.register(&domain.pd, AccessFlags::empty(), extent)?,
             contents: Contents::PageList { list, room },
+            pd: domain.pd.clone(),
         })
     }
 
@@ -155,7 +159,8 @@ impl<C: DataPath> MemoryRegion<Verbs<C>> for Region {
         if change.range.is_none() && access.writes() && !pinned.is_writable() {
             return Err(EACCES);
         }
-        self.mr.withdraw()?;
+        self.mr.withdraw(&self.pd)?;
+        self.pd = domain.pd.clone();
         if let Some(range) = change.range {
             // The old pages go first, so that the limit on locked memory need not cover both.
             self.mr.set_extent(Extent::Nothing);
@@ -169,7 +174,7 @@ impl<C: DataPath> MemoryRegion<Verbs<C>> for Region {
     }
 
     fn withdraw(&mut self) -> Result {
-        self.mr.withdraw()
+        self.mr.withdraw(&self.pd)
     }
 }
 

@@ -15,7 +15,7 @@ use rdma::platform::{
 
 use super::{slots::WorkSlots, CqeFormat};
 
-/// Each counter is written at one end only.
+/// Each counter is written at one end only, except by a reset.
 pub(super) struct Ledger<const MIN: usize> {
     pub(super) slots: WorkSlots<MIN>,
     posted: Atomic<u32>,
@@ -71,10 +71,9 @@ impl<const MIN: usize> Producer<MIN> {
         self.ledger.clone()
     }
 
-    /// Starts again from the first slot, as the consumer does too.
+    /// Follows a reset of the consumer.
     pub(super) fn reset(&mut self) {
         self.limit = self.ledger.slots.shape.requests;
-        self.ledger.posted.write_release(0);
     }
 }
 
@@ -151,8 +150,10 @@ impl<const MIN: usize> Consumer<MIN> {
         Some(id)
     }
 
-    /// Starts again from the first slot, as the producer does too.
+    /// Forgets every request, and starts again from the first slot. Nothing may be posting.
     pub(super) fn reset(&self) {
+        // Both change under the CQ's lock, or a poll would find old requests outstanding.
+        self.0.posted.write_release(0);
         self.0.completed.write_release(0);
     }
 }
@@ -194,6 +195,16 @@ mod tests {
         assert_eq!(consumer.complete(Some(u32::MAX)), None);
         assert_eq!(consumer.complete(Some(1)), Some(101));
         assert_eq!(consumer.complete(Some(1)), None);
+        Ok(())
+    }
+
+    #[test]
+    fn a_reset_leaves_nothing_to_flush() -> Result {
+        let (mut producer, consumer) = queue(7)?;
+        post(&mut producer, 100..103)?;
+        consumer.reset();
+        assert!(!consumer.is_busy());
+        assert_eq!(consumer.complete(None), None);
         Ok(())
     }
 

@@ -121,9 +121,15 @@ impl<C: DataPath> Queues<C> {
             }
         });
         if state == QpState::Reset {
-            self.attachments.iter().for_each(Attachment::reset);
-            self.sender.with(|sender| sender.producer.reset());
-            self.receiver.with(Producer::reset);
+            let [sends, receives] = &self.attachments;
+            self.sender.with(|sender| {
+                sends.reset();
+                sender.producer.reset();
+            });
+            self.receiver.with(|producer| {
+                receives.reset();
+                producer.reset();
+            });
             self.records.reset();
         }
     }
