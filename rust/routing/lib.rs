@@ -62,4 +62,4 @@ pub use tables::{
     NO_PORT,
 };
 pub use update::{BlockWrite, Update};
-pub use verify::{audit, trace, Cause, Fault, Report, Scope, Trace, Verified};
+pub use verify::{audit, follow, trace, Cause, Fault, Report, Scope, Trace, Verified};

@@ -115,14 +115,14 @@ impl Drop for Address {
 pub(super) struct Addresses {
     port: LocalPort,
     domain: *mut bindings::ib_pd,
-    slots: KVec<Option<Arc<Address>>>,
+    slots: KVVec<Option<Arc<Address>>>,
 }
 
 // SAFETY: A protection domain belongs to no thread.
 unsafe impl Send for Addresses {}
 
 impl Addresses {
-    const SLOTS: usize = 512;
+    const SLOTS: usize = 4096;
 
     /// # Safety
     ///
@@ -130,7 +130,7 @@ impl Addresses {
     /// usable until every address from here has been dropped.
     pub(super) unsafe fn new(port: &LocalPort, domain: *mut bindings::ib_pd) -> Result<Self> {
         Ok(Self {
-            slots: KVec::from_elem(None, Self::SLOTS, GFP_KERNEL)?,
+            slots: KVVec::from_elem(None, Self::SLOTS, GFP_KERNEL)?,
             port: port.clone(),
             domain,
         })

@@ -11,7 +11,7 @@ mod turns;
 mod wiring;
 
 pub use report::{Cause, Fault, Report};
-pub use trace::{trace, Trace};
+pub use trace::{follow, trace, Trace};
 
 use crate::{Error, Fabric, Memory, Progress, Result, Tables};
 use audit::Audit;

@@ -30,36 +30,55 @@ pub fn trace<M: Memory>(
     source: PortId,
     lid: Lid,
 ) -> Result<Trace<M>> {
-    let owner = fabric.owner(lid);
     let mut exits = Array::<M, PortId>::new();
+    let mut pushed = Ok(());
+    let fault = follow(fabric, tables, source, lid, |exit| {
+        !exits.contains(&exit) && {
+            pushed = exits.push(exit);
+            pushed.is_ok()
+        }
+    });
+    pushed.map(|()| Trace { exits, fault })
+}
+
+/// Like [`trace`], but keeps nothing. `cross` is given the sending port of each link, and must
+/// end a forwarding loop by returning false.
+pub fn follow<M: Memory>(
+    fabric: &Fabric<M>,
+    tables: &Tables<M>,
+    source: PortId,
+    lid: Lid,
+    mut cross: impl FnMut(PortId) -> bool,
+) -> Option<Fault> {
+    let owner = fabric.owner(lid);
+    if owner == Some(source) {
+        return None;
+    }
     let mut at = source.node;
     let cause = loop {
-        if owner == Some(source) {
-            break None;
-        }
-        if exits.iter().any(|exit| exit.node == at) {
-            break Some(Cause::ForwardingLoop);
-        }
         let exit = match tables.get(at, lid) {
             Some(number) => at.port(number),
-            None if fabric.is_switch(at) => break Some(Cause::NoEntry),
+            None if fabric.is_switch(at) => break Cause::NoEntry,
             None => source,
         };
         let entry = match fabric.peer(exit) {
             _ if exit.number == 0 => exit,
-            Some(peer) => exits.push(exit).map(|()| peer)?,
-            None => break Some(Cause::DeadPort(exit.number)),
+            Some(peer) if cross(exit) => peer,
+            Some(_) => break Cause::ForwardingLoop,
+            None => break Cause::DeadPort(exit.number),
         };
+        if owner == Some(entry) {
+            return None;
+        }
         if entry.number == 0 || !fabric.is_switch(entry.node) {
-            break (owner != Some(entry)).then_some(Cause::Misdelivered(entry));
+            break Cause::Misdelivered(entry);
         }
         at = entry.node;
     };
-    let fault = cause.map(|cause| Fault {
+    Some(Fault {
         source,
         lid,
         at,
         cause,
-    });
-    Ok(Trace { exits, fault })
+    })
 }

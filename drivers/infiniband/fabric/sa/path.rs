@@ -313,8 +313,12 @@ impl PathQuery {
 /// What the links from `source` to `lid` allow, if packets arrive.
 fn route_limits(subnet: &Subnet, source: PortId, lid: u16) -> Option<Limits> {
     let tables = subnet.routing.as_ref()?.tables();
-    let trace = routing::trace(&subnet.fabric, tables, source, Lid::new(lid)?).ok()?;
-    let links = trace.exits().iter().map(|&exit| Limits::of(subnet, exit));
-    let limits = links.fold(Limits::of(subnet, source), Limits::and);
-    trace.fault().is_none().then_some(limits)
+    let (mut limits, mut hops) = (Limits::of(subnet, source), 0..=u16::MAX);
+    let fault = routing::follow(&subnet.fabric, tables, source, Lid::new(lid)?, |exit| {
+        if exit != source {
+            limits = limits.and(Limits::of(subnet, exit));
+        }
+        hops.next().is_some()
+    });
+    fault.is_none().then_some(limits)
 }
