@@ -3,6 +3,7 @@
 # XRC, extended CQs, path migration and the other features of queues. Each test runs in both
 # directions between the C driver and ours, so that each takes every part.
 # vm: --hca hermon:c,hermon
+# vm: --hca connectx3:c,connectx3
 # vm: --hca arbel:c,arbel
 
 # shellcheck source=tools/testing/infiniband.sh

@@ -15,7 +15,7 @@ pub use self::{
 
 use kernel::{
     prelude::*,
-    sync::{Arc, Mutex},
+    sync::{rcu, Arc, Mutex},
 };
 use rdma::{
     layout, new_mutex,
@@ -215,6 +215,8 @@ impl<C: DataPath> CompletionQueue<Verbs<C>> for Cq<C> {
 
     #[inline]
     fn arm(&self, device: &Device<C>, arm: Arm) -> Result {
+        // Holds off the reset of a card that is being stopped, until the doorbell has been rung.
+        let _reading = rcu::read_lock();
         self.ring()
             .map(|ring| ring.arm::<C>(device.hca.doorbells(), arm))
     }

@@ -134,7 +134,11 @@ impl<C: DataPath> QueuePair<Verbs<C>> for Qp<C> {
         }
         let request = QpRequest {
             kind: init.kind,
-            capacity: init.capacity,
+            capacity: match init.kind {
+                // It never sends, and its ring is kernel memory that no program is charged for.
+                QpType::XrcTarget => QpCapacity::default(),
+                _ => init.capacity,
+            },
             has_srq: init.srq.is_some() || is_xrc,
             segmentation: init.segmentation,
         };
