@@ -40,6 +40,8 @@ layout! {
 
     struct Cq[0x40] {
         0x00 18:18 is_translated: bool;
+        /// Tavor sends a CQ's errors here. Arbel is not known to look.
+        0x10 7:0 error_eqn: u32;
         0x18 23:0 pd: u32;
         0x1c 31:0 key: u32;
         0x30 23:0 cqn: u32;
@@ -164,11 +166,13 @@ impl DataPath for Arbel {
         context.cast::<Cq>().with_key(ring.key).cast()
     }
 
-    fn finish_cq(_hca: &Hca<Self>, context: CqContext, setup: &CqSetup<'_, Self>) -> CqContext {
+    fn finish_cq(hca: &Hca<Self>, context: CqContext, setup: &CqSetup<'_, Self>) -> CqContext {
         let backing = setup.backing;
         let mut cq = context
             .cast::<Cq>()
             .with_is_translated(true)
+            // The queue of asynchronous events is the first.
+            .with_error_eqn(hca.limits().eqs.start)
             .with_cqn(setup.number);
         match &backing.ring.owner {
             Owner::Kernel { pd, .. } => cq.set_pd(*pd),
