@@ -13,7 +13,7 @@ use rdma::platform::{
     DmaSlot, DmaSlots,
 };
 
-use super::{slots::WorkSlots, CqeFormat};
+use super::{slots::WorkSlots, wqe, CqeFormat};
 
 /// Each counter is written at one end only, except by a reset.
 pub(super) struct Ledger<const MIN: usize> {
@@ -39,6 +39,13 @@ pub(super) struct Posting<'a, const MIN: usize> {
 
 /// The end that requests complete at. Calls of its methods do not overlap.
 pub(super) struct Consumer<const MIN: usize>(Arc<Ledger<MIN>>);
+
+/// The requests of a queue that must each get a completion, whatever the card reports.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Awaits {
+    All,
+    Signaled,
+}
 
 /// Returns both ends of an empty queue.
 pub(super) fn new<const MIN: usize>(
@@ -94,7 +101,7 @@ impl<'a, const MIN: usize> Posting<'a, MIN> {
     pub(super) fn reserve(&mut self, id: u64) -> Result<DmaSlot<'a>> {
         if self.head == *self.limit {
             rarely();
-            // Pairs with the release in `complete`: the identifier has been read before its slot
+            // Pairs with the release in `retire`: the identifier has been read before its slot
             // is reused.
             let completed = self.ledger.completed.read_acquire();
             *self.limit = completed.wrapping_add(self.slots().shape.requests);
@@ -121,33 +128,73 @@ impl<'a, const MIN: usize> Posting<'a, MIN> {
 }
 
 impl<const MIN: usize> Consumer<MIN> {
-    /// Completes the request that `entry` is for: the one that it `names`, or else the oldest.
-    #[inline(always)]
-    pub(super) fn retire(&self, entry: &impl CqeFormat, names: bool) -> Option<u64> {
-        self.complete(names.then(|| entry.counter(&self.0.slots.shape)))
-    }
-
     /// Whether any request is outstanding.
     pub(super) fn is_busy(&self) -> bool {
         self.0.posted.read_once() != self.0.completed.read_once()
     }
 
-    /// Retires the request in `slot` and all before it, or else just the oldest.
-    ///
-    /// Returns its identifier, unless no such request is outstanding.
+    /// The slot of the request that `entry` is for.
     #[inline(always)]
-    pub(super) fn complete(&self, slot: Option<u32>) -> Option<u64> {
+    pub(super) fn named_by(&self, entry: &impl CqeFormat) -> u32 {
+        entry.counter(&self.0.slots.shape)
+    }
+
+    /// The counter of the oldest request, and how many lie before `slot`, if that is outstanding.
+    #[inline(always)]
+    fn locate(&self, slot: Option<u32>) -> Option<(u32, u32)> {
         let ledger = &*self.0;
         let tail = ledger.completed.read_once();
         let skipped = slot.map_or(0, |slot| slot.wrapping_sub(tail) & ledger.slots.mask());
         // Pairs with the release in `commit`: a request that is counted has its identifier.
-        if skipped >= ledger.posted.read_acquire().wrapping_sub(tail) {
+        (skipped < ledger.posted.read_acquire().wrapping_sub(tail)).then_some((tail, skipped))
+    }
+
+    /// The first of `count` requests from `tail` whose consumer `awaits` its completion.
+    #[inline(always)]
+    fn first_awaited(&self, tail: u32, count: u32, awaits: Awaits) -> Option<u32> {
+        let slots = self.0.slots.slots();
+        let mut counters = (0..count).map(|offset| tail.wrapping_add(offset));
+        counters.find(|&counter| awaits == Awaits::All || wqe::is_signaled(slots.get(counter).0))
+    }
+
+    /// Retires the request `counter` and all before it, once `inspect` has seen its WQE.
+    #[inline(always)]
+    fn retire<R>(&self, counter: u32, inspect: impl FnOnce(DmaSlot<'_>) -> R) -> (u64, R) {
+        let (wqe, note) = self.0.slots.slots().get(counter);
+        let found = (note.read_once(), inspect(wqe));
+        self.0.completed.write_release(counter.wrapping_add(1));
+        found
+    }
+
+    /// Retires the request in `slot` and all before it, or else just the oldest.
+    ///
+    /// Returns its identifier and what `inspect` finds in its WQE. It does nothing if no such
+    /// request is outstanding, or if one before it has yet to be [`overtaken`](Self::overtaken).
+    #[inline(always)]
+    pub(super) fn complete<R>(
+        &self,
+        slot: Option<u32>,
+        awaits: Awaits,
+        inspect: impl FnOnce(DmaSlot<'_>) -> R,
+    ) -> Option<(u64, R)> {
+        let (tail, skipped) = self.locate(slot)?;
+        if skipped != 0 && self.first_awaited(tail, skipped, awaits).is_some() {
             return None;
         }
-        let id = ledger.slots.slots().get(slot.unwrap_or(tail)).1.read_once();
-        let retired = skipped.wrapping_add(1);
-        ledger.completed.write_release(tail.wrapping_add(retired));
-        Some(id)
+        Some(self.retire(tail.wrapping_add(skipped), inspect))
+    }
+
+    /// Retires an awaited request from before the one in `slot`. The card has lost its completion.
+    pub(super) fn overtaken(&self, slot: u32, awaits: Awaits) -> Option<u64> {
+        let (tail, skipped) = self.locate(Some(slot))?;
+        let counter = self.first_awaited(tail, skipped, awaits)?;
+        Some(self.retire(counter, |_| ()).0)
+    }
+
+    /// Retires the oldest request.
+    #[inline(always)]
+    pub(super) fn oldest(&self) -> Option<u64> {
+        Some(self.complete(None, Awaits::All, |_| ())?.0)
     }
 
     /// Forgets every request, and starts again from the first slot. Nothing may be posting.
@@ -174,14 +221,30 @@ mod tests {
         result
     }
 
+    fn complete(consumer: &Consumer<64>, slot: u32) -> Option<u64> {
+        Some(consumer.complete(Some(slot), Awaits::Signaled, |_| ())?.0)
+    }
+
+    #[test]
+    fn no_signaled_request_is_passed_over() -> Result {
+        let (mut producer, consumer) = queue(7)?;
+        post(&mut producer, 100..105)?;
+        consumer.0.slots.at(1).write32(8, 0b1100);
+        assert_eq!(complete(&consumer, 3), None);
+        assert_eq!(consumer.overtaken(3, Awaits::Signaled), Some(101));
+        assert_eq!(consumer.overtaken(3, Awaits::Signaled), None);
+        assert_eq!(complete(&consumer, 3), Some(103));
+        Ok(())
+    }
+
     #[test]
     fn a_completion_makes_room_for_all_before_it() -> Result {
         let (mut producer, consumer) = queue(7)?;
         assert_eq!(post(&mut producer, 100..108), Err(ENOMEM));
-        assert_eq!(consumer.complete(Some(2)), Some(102));
+        assert_eq!(complete(&consumer, 2), Some(102));
         assert_eq!(post(&mut producer, 107..111), Err(ENOMEM));
-        assert_eq!(consumer.complete(None), Some(103));
-        assert_eq!(consumer.complete(Some(1)), Some(109));
+        assert_eq!(consumer.oldest(), Some(103));
+        assert_eq!(complete(&consumer, 1), Some(109));
         assert!(!consumer.is_busy());
         Ok(())
     }
@@ -189,12 +252,12 @@ mod tests {
     #[test]
     fn only_outstanding_requests_complete() -> Result {
         let (mut producer, consumer) = queue(7)?;
-        assert_eq!(consumer.complete(None), None);
+        assert_eq!(consumer.oldest(), None);
         post(&mut producer, 100..102)?;
-        assert_eq!(consumer.complete(Some(2)), None);
-        assert_eq!(consumer.complete(Some(u32::MAX)), None);
-        assert_eq!(consumer.complete(Some(1)), Some(101));
-        assert_eq!(consumer.complete(Some(1)), None);
+        assert_eq!(complete(&consumer, 2), None);
+        assert_eq!(complete(&consumer, u32::MAX), None);
+        assert_eq!(complete(&consumer, 1), Some(101));
+        assert_eq!(complete(&consumer, 1), None);
         Ok(())
     }
 
@@ -215,7 +278,7 @@ mod tests {
         consumer.0.posted.write_once(producer.limit);
         consumer.0.completed.write_once(producer.limit);
         assert_eq!(post(&mut producer, 100..104), Err(ENOMEM));
-        assert_eq!(consumer.complete(Some(0)), Some(102));
+        assert_eq!(complete(&consumer, 0), Some(102));
         assert_eq!(producer.begin().head(), 1);
         Ok(())
     }

@@ -265,6 +265,28 @@ pub(super) fn scatter(wqe: DmaSlot<'_>, header: u32, room: u32, list: &[Segment]
     }
 }
 
+/// The bytes that a receive WQE has room for. It stops counting once it has `enough`.
+#[inline(always)]
+pub(super) fn room(wqe: DmaSlot<'_>, header: u32, enough: u32) -> u32 {
+    let entry = |offset| wqe.read::<Entry>(offset).length_and_key();
+    let first = (entry(header as usize) >> u32::BITS) as u32;
+    if first >= enough {
+        return first;
+    }
+    rarely();
+    let list = (header as usize..wqe.size()).step_by(UNIT).map(entry);
+    list.take_while(|&entry| entry != TERMINATOR.length_and_key())
+        .fold(0, |sum, entry| {
+            sum.saturating_add((entry >> u32::BITS) as u32)
+        })
+}
+
+/// Whether a send WQE asks for a completion.
+#[inline(always)]
+pub(super) fn is_signaled(wqe: DmaSlot<'_>) -> bool {
+    wqe.read::<Flags>(HALF).completion() != 0
+}
+
 /// Makes every scatter entry of a new ring a terminator, for the sake of those never written.
 pub(super) fn terminate_all<T, const MIN: usize>(slots: &Slots<T, MIN>, header: u32) {
     for (_, wqe) in slots.iter() {

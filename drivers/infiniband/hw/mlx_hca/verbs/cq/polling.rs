@@ -25,7 +25,8 @@ pub(super) struct Polling<'a, 'b, C> {
 
 impl<'a, C: Formats> Polling<'a, '_, C> {
     /// Takes `entry` and those that follow it for the same half of `qp`, whose requests `complete`
-    /// retires. Returns `false` at one that is for no request, and leaves that.
+    /// retires. Returns `false` at one that is for no request, and leaves that. For a receive,
+    /// `complete` is also given the length, and says how much room the request had.
     ///
     /// Entries tend to come in such runs, which need one search and make a short loop.
     #[inline(always)]
@@ -33,17 +34,18 @@ impl<'a, C: Formats> Polling<'a, '_, C> {
         &mut self,
         mut entry: Entry<'a>,
         qp: &QpHandle,
-        complete: impl Fn(&C::Cqe) -> Option<u64>,
+        complete: impl Fn(&C::Cqe, u32) -> Option<(u64, u32)>,
     ) -> bool {
         let qpn = entry.brief.qpn();
         loop {
-            let Some(id) = complete(&entry.brief.cast()) else {
+            let length = if SENDS { 0 } else { entry.length() };
+            let Some((id, room)) = complete(&entry.brief.cast(), length) else {
                 rarely();
                 return false;
             };
             match SENDS {
                 true => self.report_send(entry, qp, id),
-                false => self.report_receive(entry, qp, id),
+                false => self.report_receive(entry, qp, id, length, room),
             }
             self.pass(entry);
             if self.out.is_full() {
@@ -69,17 +71,23 @@ impl<'a, C: Formats> Polling<'a, '_, C> {
         }
     }
 
+    /// Consumers trust the length, and some do so whatever the opcode: IPoIB would panic.
     #[inline(always)]
-    fn report_receive(&mut self, entry: Entry<'_>, qp: &QpHandle, id: u64) {
+    fn report_receive(&mut self, entry: Entry<'_>, qp: &QpHandle, id: u64, length: u32, room: u32) {
         let brief: C::Cqe = entry.brief.cast();
-        if brief.is_plain_receive() {
+        if brief.is_plain_receive() && length <= room {
             let whole: C::Cqe = entry.whole().cast();
-            (self.out).push(qp, whole.arrival(id, (Opcode::Receive, Extra::None)));
-        } else if brief.failure().is_none() {
-            let whole: C::Cqe = entry.whole().cast();
-            self.out.push(qp, whole.arrival(id, whole.received()));
+            let arrival = whole.arrival(id, (Opcode::Receive, Extra::None));
+            return self.out.push(qp, Completion { length, ..arrival });
+        }
+        let whole: C::Cqe = entry.whole().cast();
+        let received = whole.received();
+        // The data of a write has gone elsewhere, so it can well be longer.
+        if brief.failure().is_none() && (length <= room || received.0 == Opcode::ReceiveWrite) {
+            let (arrival, length) = (whole.arrival(id, received), length.min(room));
+            self.out.push(qp, Completion { length, ..arrival });
         } else {
-            self.out.push(qp, entry.whole().cast::<C::Cqe>().mishap(id));
+            self.out.push(qp, whole.mishap(id));
         }
     }
 

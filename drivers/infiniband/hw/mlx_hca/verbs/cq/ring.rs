@@ -27,9 +27,9 @@ use super::{
 use crate::{
     eq::Ownership,
     verbs::{
-        ledger::Consumer,
+        ledger::{Awaits, Consumer},
         srq::SrqRing,
-        wqe::{LINE, SEGMENT},
+        wqe::{self, LINE, SEGMENT},
         DataPath, Formats, RecordKind, Records, Shape, Verbs,
     },
 };
@@ -59,21 +59,23 @@ pub(crate) enum Origin {
 }
 
 impl Origin {
-    /// Retires the request that `entry` is for, and returns its identifier if there is one.
-    #[inline(always)]
-    fn complete<C: Formats>(&self, entry: &C::Cqe) -> Option<u64> {
+    /// Retires a request whose completion should have come before `entry`.
+    #[cold]
+    fn overtaken<C: Formats>(&self, entry: &C::Cqe) -> Option<u64> {
         match self {
-            Self::Sends(queue) => queue.retire(entry, true),
-            Self::Receives(queue) => queue.retire(entry, C::Cqe::NAMES_RECEIVES),
-            Self::Shared(srq) => srq.complete::<C>(entry),
+            Self::Sends(queue) => queue.overtaken(queue.named_by(entry), Awaits::Signaled),
+            Self::Receives(queue) if C::Cqe::NAMES_RECEIVES => {
+                queue.overtaken(queue.named_by(entry), Awaits::All)
+            }
+            Self::Receives(_) | Self::Shared(_) => None,
         }
     }
 
     /// Retires the oldest request. What waits in an SRQ belongs to no QP, and is never flushed.
     fn flush(&self) -> Option<u64> {
         match self {
-            Self::Sends(queue) => queue.complete(None),
-            Self::Receives(queue) => queue.complete(None),
+            Self::Sends(queue) => queue.oldest(),
+            Self::Receives(queue) => queue.oldest(),
             Self::Shared(_) => None,
         }
     }
@@ -203,30 +205,51 @@ impl CqRing {
                 break;
             };
             let half = Half::of::<C>(&entry.brief);
-            let is_sound = match state.members.get(&half) {
+            let member = state.members.get(&half);
+            let is_sound = match member {
                 Some(Member { qp, origin }) => match origin {
                     Origin::Sends(queue) => polling.take_run::<true>(
                         entry,
                         qp,
                         #[inline(always)]
-                        |it| queue.retire(it, true),
+                        |it, _| queue.complete(Some(queue.named_by(it)), Awaits::Signaled, |_| 0),
                     ),
                     Origin::Receives(queue) => polling.take_run::<false>(
                         entry,
                         qp,
                         #[inline(always)]
-                        |it| queue.retire(it, C::Cqe::NAMES_RECEIVES),
+                        |it, length| {
+                            queue.complete(
+                                C::Cqe::NAMES_RECEIVES.then(|| queue.named_by(it)),
+                                Awaits::All,
+                                #[inline(always)]
+                                |wqe| wqe::room(wqe, C::RULES.receive_header, length),
+                            )
+                        },
                     ),
                     Origin::Shared(srq) => polling.take_run::<false>(
                         entry,
                         qp,
                         #[inline(always)]
-                        |it| srq.complete::<C>(it),
+                        |it, length| srq.complete::<C>(it, length),
                     ),
                 },
                 None => false,
             };
             if !is_sound {
+                rarely();
+                let entry = polling.entries.get(polling.consumer);
+                let lost = member.zip(entry).and_then(|(member, entry)| {
+                    let is_same = Half::of::<C>(&entry.brief) == half;
+                    let id = is_same.then(|| member.origin.overtaken::<C>(&entry.brief.cast()))?;
+                    Some((&member.qp, id?))
+                });
+                if let Some((qp, id)) = lost {
+                    polling
+                        .out
+                        .push(qp, Completion::failure(id, Status::General, 0));
+                    continue;
+                }
                 report_stray(self.number, half);
                 polling.skip();
                 // A card that works cannot get further before it is told of the new index.
@@ -343,9 +366,9 @@ impl<C: Formats> Attachment<C> {
             };
             let consumer = self.ring.entries::<C>().remove(state.consumer, |entry| {
                 let ours = Half::of::<C>(entry) == self.half;
-                if ours {
+                if let (true, Origin::Shared(srq)) = (ours, origin) {
                     // An SRQ needs its slot back.
-                    origin.complete::<C>(&entry.cast());
+                    srq.complete::<C>(&entry.cast(), 0);
                 }
                 ours
             });

@@ -137,15 +137,16 @@ impl SrqRing {
         )
     }
 
-    /// Frees the slot that `entry` is for, and returns its identifier if it was posted.
+    /// Frees the slot that `entry` is for, if it was posted. Returns its identifier, and its
+    /// room, counted as far as `length`.
     #[inline(always)]
-    pub(crate) fn complete<C: Formats>(&self, entry: &C::Cqe) -> Option<u64> {
+    pub(crate) fn complete<C: Formats>(&self, entry: &C::Cqe, length: u32) -> Option<(u64, u32)> {
         let shape = &self.slots.shape;
         let slot = entry.counter(shape) & self.slots.mask();
         self.list.with(move |list| {
             let (id, previous) = list.complete(slot)?;
             C::link(*self.slots.at(previous), slot, shape);
-            Some(id)
+            Some((id, wqe::room(self.slots.at(slot), SRQ_HEADER, length)))
         })
     }
 }
