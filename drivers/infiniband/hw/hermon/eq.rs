@@ -19,8 +19,8 @@ use crate::chip::Capabilities;
 
 const QUERY_FUNC: Command<(), Mailbox<Share>> = Command::new("QUERY_FUNC", 0x56);
 
-/// The number of queues that have a doorbell.
-pub(crate) const EQS: u32 = EQ_PAGES * EQS_PER_PAGE;
+/// A CQ names its queue in one byte.
+pub(crate) const EQS: u32 = 256;
 /// The size of the table that `mlx4_core` asks for.
 const USUAL_EQS: u32 = 128;
 const EQ_PAGES: u32 = 128;

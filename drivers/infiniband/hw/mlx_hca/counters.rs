@@ -57,8 +57,8 @@ impl<C: Chip> Hca<C> {
         let mut names = Counters::default();
         match self.commands().run(DIAG_RPRT, 0, &()) {
             Ok(_) => {}
-            // The firmware lacks the command, or this variant.
-            Err(EPERM | EINVAL) => return Ok(names),
+            // The firmware may lack the command or this variant, and say so in any way.
+            Err(_) if !self.commands().is_stopped() => return Ok(names),
             Err(error) => return Err(error),
         }
         let by_port = self.limits().features.counts_by_port;

@@ -48,7 +48,8 @@ pub(super) struct Notes {
 /// The notes of all ports.
 pub(crate) struct PortNews {
     ports: [Arc<Notes>; MAX_PORTS],
-    reports_lane_changes: bool,
+    /// The firmware may change the lanes with no event, and no MAD that the driver sees.
+    hides_lane_changes: bool,
 }
 
 impl PortNews {
@@ -64,7 +65,7 @@ impl PortNews {
         };
         let news = Self {
             ports: [notes()?, notes()?],
-            reports_lane_changes: features.reports_lane_changes,
+            hides_lane_changes: features.reports_port_changes && !features.reports_lane_changes,
         };
         Ok(Arc::new(news, GFP_KERNEL)?)
     }
@@ -77,6 +78,9 @@ impl PortNews {
     pub(crate) fn link_changed(&self, port: Port) {
         if let Some(notes) = self.of(port) {
             notes.attributes_are_stale.store(true, Relaxed);
+            notes
+                .lanes_are_stale
+                .store(self.hides_lane_changes, Relaxed);
         }
     }
 
@@ -109,9 +113,9 @@ impl PortNews {
                     report(stale(PortEvent::GidsChanged));
                 }
                 if change.asks_to_reregister() {
-                    // With no event for the lanes, a new manager is the only hint of a change.
-                    let is_unsure = !self.reports_lane_changes;
-                    notes.lanes_are_stale.store(is_unsure, Relaxed);
+                    notes
+                        .lanes_are_stale
+                        .store(self.hides_lane_changes, Relaxed);
                     report(PortEvent::Reregister);
                 }
             }
@@ -128,7 +132,10 @@ mod tests {
 
     #[test]
     fn one_event_can_hold_three_changes() -> Result {
-        let news = PortNews::new(Features::default())?;
+        let news = PortNews::new(Features {
+            reports_port_changes: true,
+            ..Features::default()
+        })?;
         let change = [0x1d_0015, 1, 0, 0b1110, 0, 0, 0, 0].map(u32::to_be).cast();
         let mut heard = KVec::with_capacity(4, GFP_KERNEL)?;
         news.note(Port::FIRST, &change, |event| {
