@@ -13,7 +13,7 @@ running := $(shell uname -r)
 target = $(if $(KDIR),"$(KDIR)" "$(OUT)",/lib/modules/$(running)/build build/host)
 
 .PHONY: all modules install uninstall deb man tools demo test test-packages \
-	test-in-tree soak fabrics bench bench-drivers bench-report manual rustdoc rust-analyzer fmt clean
+	test-in-tree soak soak-distrust fabrics bench bench-drivers bench-report manual rustdoc rust-analyzer fmt clean
 
 ifneq ($(KDIR)$(filter 7.3.%,$(running)),)
 all:
@@ -66,8 +66,14 @@ test-in-tree: tools
 	@scripts/bootstrap guest test
 	@$(in-root) bash tools/testing/slow/in-tree.sh
 
+SEED := 1
+
+soak-distrust: tools
+	@scripts/vm --timeout 7200 --kernel debug --sm kernel --hca amso1100,amso1100,connectx3,arbel \
+		--append rdma_rs.restarts=1000000 -- bash tools/testing/guest/distrust.sh 100000 1000000 $(SEED)
+
 # For example: make soak MADS="--seed 7"
-soak: tools
+soak: tools soak-distrust
 	@scripts/vm --timeout 3600 --kernel debug --sm kernel --generate "tree --radix 8" -- \
 		bash tools/testing/mads/soak.sh $(MADS)
 
