@@ -267,7 +267,7 @@ mod tests {
         post(&mut producer, 100..103)?;
         consumer.reset();
         assert!(!consumer.is_busy());
-        assert_eq!(consumer.complete(None), None);
+        assert_eq!(consumer.oldest(), None);
         Ok(())
     }
 
