@@ -209,13 +209,14 @@ def mixed(seconds: str, seed: str = "1") -> None:
 
 
 def suspend() -> None:
-    """Suspends the machine to idle, with programs at work, and wakes it by its clock."""
+    """Suspends every device with programs at work. The kernel then wakes up by itself."""
     cards = victims()
     for card in cards:
         prepare(card)
     before = {card: (card.name, card.incarnation(), Program(card)) for card in cards}
     with test("the machine suspends and resumes"):
-        Path("/sys/class/rtc/rtc0/wakealarm").write_text("+12")
+        Path("/sys/power/pm_test").write_text("platform")
+        Path("/sys/module/suspend/parameters/pm_test_delay").write_text("1")
         Path("/sys/power/state").write_text("freeze")
         assert int(Path("/sys/power/suspend_stats/success").read_text()) == 1
     for peer in {peer_of(card) for card in cards}:

@@ -96,20 +96,23 @@ def exhaustion(card: Card) -> None:
 
 
 def fragmentation(card: Card) -> None:
-    """large QPs are created while no two free pages are adjacent"""
+    """large QPs are created while no four free pages are adjacent"""
     end = Endpoint(card.name)
     attributes = QPInitAttr(qp_type=e.IBV_QPT_RC, scq=end.cq, rcq=end.cq, cap=QPCap(1024, 1024))
-    allow_failures(min_order=1)
+    # With KASAN, even a kmalloc of one page takes two.
+    allow_failures(min_order=2)
     for name, value in ("task-filter", 1), ("times", -1), ("probability", 100):
         (DEBUGFS / "fail_page_alloc" / name).write_text(str(value))
     switch = Path("/proc/self/make-it-fail")
     start = time.monotonic()
     switch.write_text("1")
-    # More than fit in one piece of context memory.
-    _kept = [QP(end.pd, attributes)]
-    attributes.cap = QPCap(4, 4)
-    _kept += [QP(end.pd, attributes) for _ in range(260)]
-    switch.write_text("0")
+    try:
+        _kept = [QP(end.pd, attributes)]
+        attributes.cap = QPCap(4, 4)
+        # More than fit in one piece of context memory.
+        _kept += [QP(end.pd, attributes) for _ in range(260)]
+    finally:
+        switch.write_text("0")
     assert time.monotonic() - start < PATIENCE
 
 
