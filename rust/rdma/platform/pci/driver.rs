@@ -42,7 +42,7 @@ pub trait Driver: Send + Unpin + Sized + 'static {
     /// Such a probe calls [`Function::await_earlier_probes`] before it takes a name.
     const PROBES_IN_PARALLEL: bool = false;
 
-    /// Starts the device. Bus mastering is as the firmware of the machine left it.
+    /// Starts the device. Bus mastering is off, but a boot ROM may have left anything running.
     fn probe(function: Arc<Function>, info: &Self::IdInfo) -> Result<Self>;
 
     /// Cuts the device off from memory, and ends all work and every wait for it.

@@ -122,8 +122,12 @@ impl Supervisor {
         let this = Arc::pin_init(this, GFP_KERNEL)?;
         let restart = Work::new(Restart(this.clone()))?;
         *this.restart.lock() = Some(restart);
+        // This state is restored even after a reset that failed, so it must not allow DMA.
         // SAFETY: The device is live.
-        unsafe { bindings::pci_save_state(this.raw()) };
+        unsafe {
+            bindings::pci_clear_master(this.raw());
+            bindings::pci_save_state(this.raw());
+        }
 
         let mut state = this.state.lock();
         let outcome = Self::start(&this, &mut state).inspect_err(|_| state.probe = None);
