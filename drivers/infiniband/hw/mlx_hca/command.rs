@@ -126,6 +126,9 @@ pub trait Output {
     /// Whether the firmware writes to a mailbox.
     const IN_MAILBOX: bool = false;
 
+    /// Makes whatever the firmware leaves unwritten read as zero, not as an earlier reply.
+    fn clear(_mailbox: DmaView<'_>) {}
+
     /// Picks the result from what the firmware returned.
     fn load(immediate: u64, mailbox: DmaView<'_>) -> Self::Value;
 }
@@ -148,6 +151,10 @@ impl<L: Layout> Output for Mailbox<L> {
     type Value = L;
 
     const IN_MAILBOX: bool = true;
+
+    fn clear(mailbox: DmaView<'_>) {
+        mailbox.fill(0, L::SIZE, 0);
+    }
 
     fn load(_: u64, mailbox: DmaView<'_>) -> L {
         let mut value = L::ZERO;

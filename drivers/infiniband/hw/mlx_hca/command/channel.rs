@@ -160,6 +160,7 @@ impl Commands {
     ) -> Result<Out::Value> {
         let mut turn = self.take_turn();
         let request = Self::request(command, modifier, In::store(input, turn.slot.input.view()));
+        Out::clear(turn.slot.output.view());
         let reply = self.execute(&mut turn, &request)?;
         self.check(&request.opcode, reply.status)?;
         Ok(Out::load(reply.immediate, turn.slot.output.view()))
