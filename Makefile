@@ -13,7 +13,7 @@ running := $(shell uname -r)
 target = $(if $(KDIR),"$(KDIR)" "$(OUT)",/lib/modules/$(running)/build build/host)
 
 .PHONY: all modules install uninstall deb man tools demo test test-packages \
-	test-in-tree soak soak-distrust fabrics bench bench-drivers bench-report manual rustdoc rust-analyzer fmt clean
+	test-in-tree soak soak-faults compare-faults soak-distrust fabrics bench bench-drivers bench-report manual rustdoc rust-analyzer fmt clean
 
 ifneq ($(KDIR)$(filter 7.3.%,$(running)),)
 all:
@@ -73,9 +73,26 @@ soak-distrust: tools
 		--append rdma_rs.restarts=1000000 -- bash tools/testing/guest/distrust.sh 100000 1000000 $(SEED)
 
 # For example: make soak MADS="--seed 7"
-soak: tools soak-distrust
+soak: tools soak-faults soak-distrust
 	@scripts/vm --timeout 3600 --kernel debug --sm kernel --generate "tree --radix 8" -- \
 		bash tools/testing/mads/soak.sh $(MADS)
+
+# What the C drivers do with each fault. A "not ok" line tells how that falls short.
+compare-faults: tools modules
+	@for model in hermon arbel; do c=$$model:c; \
+		scripts/vm --no-build --timeout 300 --sm kernel --hca sinai,$$c,$$c,$$c,$$c,$$c,$$c,$$c -- \
+			env PATIENCE=70 bash tools/testing/slow/recovery.sh \
+			recovery fatal swallow pcie reset unbind remove surprise; \
+	done; true
+
+# For example: make soak-faults SOAK="mixed 300 7"
+SOAK := strains exit_race srq_race fragmentation + mixed 1800 + verbs allocations + \
+	verbs commands + probes commands + probes allocations
+soak-faults: tools
+	@scripts/vm --kernel debug --sm kernel --memory 4096 \
+		--hca amso1100,amso1100,sinai,hermon,arbel,hermon,arbel \
+		--append "rdma_rs.restarts=100000 iw_amso1100.timeout=30" -- \
+		bash tools/testing/slow/steps.sh $(SOAK)
 
 # Each subnet manager brings up each of these. The largest takes a long time.
 FABRICS := $(wildcard ../shared/fabrics/*.topo ../shared/fabrics/*.net)
