@@ -73,9 +73,10 @@ soak-distrust: tools
 		--append rdma_rs.restarts=1000000 -- bash tools/testing/guest/distrust.sh 100000 1000000 $(SEED)
 
 # For example: make soak MADS="--seed 7"
-soak: tools soak-faults soak-distrust
+soak: tools soak-distrust
 	@scripts/vm --timeout 3600 --kernel debug --sm kernel --generate "tree --radix 8" -- \
 		bash tools/testing/mads/soak.sh $(MADS)
+	@$(MAKE) soak-faults
 
 # What the C drivers do with each fault. A "not ok" line tells how that falls short.
 compare-faults: tools modules

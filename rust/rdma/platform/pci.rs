@@ -92,6 +92,13 @@ impl Function {
         self.supervisor.is_present()
     }
 
+    /// Whether the BARs may be used. After a fatal PCIe error they may not, until the link's reset.
+    pub fn is_reachable(&self) -> bool {
+        // SAFETY: The device is live, and the core changes this word with single stores.
+        let state = unsafe { (&raw const (*self.raw()).error_state).read_volatile() };
+        state == bindings::pci_channel_io_normal && self.is_present()
+    }
+
     pub(super) fn raw(&self) -> *mut bindings::pci_dev {
         self.supervisor.raw()
     }

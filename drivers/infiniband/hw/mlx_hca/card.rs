@@ -91,7 +91,7 @@ impl Card {
         const SILENT: &str = "it does not answer";
 
         self.function.set_bus_master(false);
-        if !self.function.is_present() {
+        if !self.function.is_reachable() {
             return Err(SILENT);
         }
         let config = self.function.save_config().or(Err(SILENT))?;
@@ -153,7 +153,7 @@ impl Card {
 
 impl Drop for Card {
     fn drop(&mut self) {
-        if self.has_semaphores && self.function.is_present() {
+        if self.has_semaphores && self.function.is_reachable() {
             self.registers.write32(OWNERSHIP, 0);
             fsleep(SETTLE_TIME);
         }
