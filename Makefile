@@ -82,7 +82,7 @@ soak: tools soak-distrust
 compare-faults: tools modules
 	@for model in hermon arbel; do c=$$model:c; \
 		scripts/vm --no-build --timeout 300 --sm kernel --hca sinai,$$c,$$c,$$c,$$c,$$c,$$c,$$c -- \
-			env PATIENCE=70 bash tools/testing/slow/recovery.sh \
+			env PATIENCE=70 bash tools/testing/guest/recovery.sh \
 			recovery fatal swallow pcie reset unbind remove surprise; \
 	done; true
 
