@@ -36,7 +36,7 @@ def draw(bar: Bar, y: int) -> list[str]:
         text(8, y + 10, bar.title),
         text(LABELS, y + 10, bar.detail, "end"),
         f'<rect x="{left:g}" y="{y}" width="{width:g}" height="12" fill="{colour}"/>',
-        text(right + 6, y + 10, f"{bar.ratio:.3g}"),
+        text(right + 6, y + 10, f"{bar.ratio:.3g}" + " (behind)" * (colour == LOSS)),
     ]
     if bar.target:
         parts.append(f'<rect x="{place(bar.target) - 1:g}" y="{y - 1}" width="2" height="14"/>')
