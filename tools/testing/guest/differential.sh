@@ -26,7 +26,8 @@ for ((n = 0; n < $(hca count); n += 2)); do
 done
 for n in "${!runs[@]}"; do
 	wait "${runs[n]}"
-	report "$(hca model "$n"): the same results, completions, events and memory" $?
+	status=$?
+	report "$(hca model "$n"): the same results, completions, events and memory" "$status"
 	# The providers print each completion that has a bad opcode.
 	grep -Ev '^  \[|local QP operation err' "/tmp/run$n" | sed 's/^/#   /'
 done
