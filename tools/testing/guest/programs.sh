@@ -50,5 +50,7 @@ check "qperf rc_lat through the connection manager" measures rc_lat --use_cm 1
 kill "$qperf_server"
 check "mckey" multicasts
 check "fi_pingpong, connected, 100,000 bytes checked" fabric_pingpong msg 100000
-check "fi_pingpong, reliable datagrams, 300,000 bytes checked" fabric_pingpong rdm 300000
+# On Arbel, libfabric crashes with reliable datagrams, under ib_mthca too.
+[[ $near == mthca* ]] ||
+	check "fi_pingpong, reliable datagrams, 300,000 bytes checked" fabric_pingpong rdm 300000
 finish
