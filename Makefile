@@ -13,7 +13,8 @@ running := $(shell uname -r)
 target = $(if $(KDIR),"$(KDIR)" "$(OUT)",/lib/modules/$(running)/build build/host)
 
 .PHONY: all modules install uninstall deb man tools demo test test-packages \
-	test-in-tree soak soak-faults compare-faults soak-distrust fabrics bench bench-drivers bench-report manual rustdoc rust-analyzer fmt clean
+	test-in-tree soak soak-mads soak-cycles soak-distrust soak-faults compare-faults fabrics \
+	bench bench-drivers bench-report manual rustdoc rust-analyzer fmt clean
 
 ifneq ($(KDIR)$(filter 7.3.%,$(running)),)
 all:
@@ -72,11 +73,16 @@ soak-distrust: tools
 	@scripts/vm --timeout 7200 --kernel debug --sm kernel --hca amso1100,amso1100,connectx3,arbel \
 		--append rdma_rs.restarts=1000000 -- bash tools/testing/guest/distrust.sh 100000 1000000 $(SEED)
 
-# For example: make soak MADS="--seed 7"
-soak: tools soak-distrust
+soak: soak-mads soak-cycles soak-distrust soak-faults
+
+# For example: make soak-mads MADS="--seed 7"
+soak-mads: tools
 	@scripts/vm --timeout 3600 --kernel debug --sm kernel --generate "tree --radix 8" -- \
 		bash tools/testing/mads/soak.sh $(MADS)
-	@$(MAKE) soak-faults
+
+soak-cycles: tools
+	@scripts/vm --timeout 3600 --kernel debug --no-load --sm kernel --hca arbel,hermon -- \
+		env ROUNDS=20 bash tools/testing/guest/cycles.sh
 
 # What the C drivers do with each fault. A "not ok" line tells how that falls short.
 compare-faults: tools modules
@@ -98,10 +104,11 @@ soak-faults: tools
 # Each subnet manager brings up each of these. The largest takes a long time.
 FABRICS := $(wildcard ../shared/fabrics/*.topo ../shared/fabrics/*.net)
 MANAGERS := kernel opensm
+HCA := hermon,hermon
 fabrics: tools modules
 	$(if $(FABRICS),,$(error name some topology files: make fabrics FABRICS="FILE..."))
 	@set -e; for file in $(FABRICS); do for sm in $(MANAGERS); do echo "=== $$file, $$sm"; \
-		scripts/vm --no-build --memory 4096 --sm $$sm --topology $$file --no-load -- bash -c \
+		scripts/vm --no-build --memory 4096 --hca $(HCA) --sm $$sm --topology $$file --no-load -- bash -c \
 			'export HCA_WAIT_SECONDS=3600 LIMIT=600; hca up && bash tools/testing/guest/subnet.sh'; \
 	done; done
 
@@ -119,6 +126,7 @@ bench: bench-drivers
 	@set -f; $(in-root) python3 tools/testing/bench/routing.py $(ROUTING)
 	@$(in-root) python3 tools/testing/bench/sweeps.py $(SWEEPS)
 	@$(in-root) python3 tools/testing/bench/paths.py
+	@$(in-root) python3 tools/testing/bench/commands.py
 
 manual:
 	@scripts/bootstrap test

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
 # Cycles of load, traffic and unload, under KASAN, lockdep, kmemleak and the DMA checks.
+# "make soak" sets ROUNDS to 20.
 # vm: --kernel debug --no-load --sm kernel --hca arbel,hermon
 
 # shellcheck source=tools/testing/infiniband.sh
@@ -14,7 +15,7 @@ cycle() {
 	wait $!
 	eventually "$limit" both_active
 	pair ibv_rc_pingpong -c -e -n 10 -r 16
-	if ((round == 10)); then
+	if ((round == 2)); then
 		ipoib_up
 		rmmod ib_ipoib
 	fi
@@ -42,13 +43,15 @@ fails_under_traffic() {
 	ping -q -i 0.2 192.0.2.2 &
 	flood=$!
 	for n in 0 1; do simctl fault "$n" fatal-error; done
-	eventually "$limit" both_stopped
+	eventually "$limit" both_restarted
 	kill "$flood"
+	eventually "$limit" both_active
+	pair ibv_rc_pingpong -c -e -n 10 -r 16
 	unload
 }
 
-both_stopped() {
-	(($(dmesg | grep -c 'the card is stopped') == 2))
+both_restarted() {
+	(($(dmesg | grep -c 'the card has restarted') == 2))
 }
 
 changes_namespace() {
@@ -72,9 +75,9 @@ hca up
 find_devices
 check "a device moves to another network namespace" changes_namespace
 check "probes fail at a late step" fails_late_in_probe
-for ((round = 1; round <= 20 && failures == 0; round++)); do
+for ((round = 1; round <= ${ROUNDS:-6} && failures == 0; round++)); do
 	check "load, traffic and unload, round $round" cycle
 done
-check "after a fatal error under traffic, the drivers unload" fails_under_traffic
+check "after a fatal error under traffic, the cards come back" fails_under_traffic
 check "kmemleak finds nothing" hca leaks
 finish
