@@ -14,7 +14,7 @@ use std::time::Duration;
 
 const PATH_RECORD: u16 = 0x35;
 const COMPONENTS: Field = Field::bytes(48, 8);
-const BY_GIDS: u64 = 1 << 2 | 1 << 3;
+const BY_GIDS: u64 = (1 << 2) | (1 << 3);
 const DESTINATION_GID: usize = 64;
 const SOURCE_GID: usize = 80;
 const DESTINATION_LID: Field = Field::bytes(96, 2);
