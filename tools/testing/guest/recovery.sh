@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 # shellcheck shell=bash
 # Cards fail, are reset and are taken away under traffic. With arguments, only those of "faults".
-# vm: --suspend --sm kernel --hca amso1100,amso1100,sinai,hermon,arbel,hermon,arbel --append "rdma_rs.restarts=3 mlx_hca.command_timeout=4 iw_amso1100.timeout=4"
+# vm: --sm kernel --hca amso1100,amso1100,sinai,hermon,arbel,hermon,arbel --append "rdma_rs.restarts=3 mlx_hca.command_timeout=4 iw_amso1100.timeout=4"
 
 # shellcheck source=tools/testing/faults/lib.sh
 . tools/testing/faults/lib.sh
